@@ -1,0 +1,162 @@
+"""Every setting, with its default, range and meaning."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
+
+from eddyrec.errors import InputError
+
+DEFAULT_DIR = Path(".eddyrec")
+DEFAULT_FILE = Path("eddyrec.toml")
+ENDPOINTS_FILE = "endpoints.json"
+MAX_K = 1000
+
+TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+TYPE_WEIGHTS = {"like": 2.0, "cart": 2.0, "purchase": 3.0, "dislike": -1.0}
+
+
+def _split_commas(value: Any) -> Any:
+    if isinstance(value, str):
+        return json.loads(value) if value.startswith("[") else [part.strip() for part in value.split(",")]
+    return value
+
+
+class ModelConfig(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """What is learned. The same in process and in a running system."""
+
+    models: Annotated[tuple[str, ...] | None, NoDecode] = Field(
+        None, min_length=1, description="The models that offer candidates and features. Unset means all."
+    )
+    window_days: int = Field(
+        7, ge=1, le=366, description="Length of a time window. Fixed once events have been stored."
+    )
+    type_weights: dict[str, Annotated[float, Field(ge=-100, le=100)]] = Field(
+        TYPE_WEIGHTS,
+        description="Weight of each event type, laid over the defaults. Other types weigh 1; below 0 is a dislike.",
+    )
+    rating_scale: tuple[float, float] | None = Field(
+        None, description="Lowest and highest rating. Unset means that it is learned from the ratings."
+    )
+    seed: int = Field(0, ge=0, lt=2**31, description="Seed of every random choice.")
+
+    _split_models = field_validator("models", mode="before")(_split_commas)
+
+    @field_validator("type_weights")
+    @classmethod
+    def _over_defaults(cls, weights: dict[str, float]) -> dict[str, float]:
+        return TYPE_WEIGHTS | {name.lower(): weight for name, weight in weights.items()}
+
+    @model_validator(mode="after")
+    def _scale_rises(self) -> Self:
+        if self.rating_scale and self.rating_scale[0] >= self.rating_scale[1]:
+            raise ValueError("rating_scale must be [lowest, highest]")
+        return self
+
+
+class FieldNames(BaseModel, frozen=True, extra="forbid"):
+    """What your producers call each field of an event."""
+
+    user: str = "user"
+    item: str = "item"
+    type: str = "type"
+    rating: str = "rating"
+    ts: str = "ts"
+    id: str = "id"
+    session: str = "session"
+    count: str = "count"
+    context: str = "context"
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        names = list(self.model_dump().values())
+        if len(set(names)) < len(names):
+            raise ValueError("two fields have the same name")
+        return self
+
+
+class Settings(BaseSettings):
+    """Where the servers are, and how the pipeline runs."""
+
+    model_config = SettingsConfigDict(env_prefix="EDDYREC_", env_nested_delimiter="__", frozen=True, extra="forbid")
+
+    kafka: str = Field("", description="Bootstrap servers, as host:port with commas between.")
+    redis: str = Field("", repr=False, description="Redis URL, such as redis://localhost:6379/0.")
+    prefix: TopicName = Field("eddyrec", description="Start of every topic, consumer group and Redis key.")
+    topics: Annotated[tuple[TopicName, ...], NoDecode] = Field(
+        (), description="Topics to read events from, besides `<prefix>.events`."
+    )
+    fields: FieldNames = Field(FieldNames(), description="Your names for the fields of an event.")
+    shards: int = Field(
+        8, ge=1, le=256, description="User shards: the most profile or rank workers. Fixed by the first start."
+    )
+    list_size: int = Field(20, ge=1, le=MAX_K, description="Items in a stored list.")
+    refresh_s: float = Field(
+        600, gt=0, description="Stored lists are recomputed this often, if anything has been learned since."
+    )
+    resume_after_loss: bool = Field(
+        False, description="Go on, instead of stopping, when Kafka no longer has events that were never read."
+    )
+    model: ModelConfig = ModelConfig()
+
+    _split_topics = field_validator("topics", mode="before")(_split_commas)
+
+    @field_validator("redis")
+    @classmethod
+    def _is_url(cls, url: str) -> str:
+        if url and not url.startswith(("redis://", "rediss://", "unix://")):
+            raise ValueError("must be a URL such as redis://localhost:6379/0")
+        return url
+
+
+def _overlay(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
+    both = {key for key, value in top.items() if isinstance(value, dict) and isinstance(base.get(key), dict)}
+    return base | top | {key: _overlay(base[key], top[key]) for key in both}
+
+
+def read_settings(file: Path | None = None, base: dict[str, Any] | None = None) -> Settings:
+    """Lay the environment over `file` (by default `eddyrec.toml`, if there is one), and that over `base`."""
+    if file is None and DEFAULT_FILE.exists():
+        file = DEFAULT_FILE
+    try:
+        written = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file else {}
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read the settings in {file}: {error}") from error
+    try:
+        return Settings(**_overlay(_overlay(base or {}, written), EnvSettingsSource(Settings)()))
+    except SettingsError as error:
+        raise InputError(f"Bad setting in the environment: {error}") from error
+    except ValidationError as error:
+        raise _bad_setting(error) from None
+
+
+def model_config(config: ModelConfig | None, changes: dict[str, Any]) -> ModelConfig:
+    """`config`, or the defaults, with `changes` laid over it."""
+    try:
+        return ModelConfig(**(dict(config) if config else {}) | changes)
+    except ValidationError as error:
+        raise _bad_setting(error) from None
+
+
+def _bad_setting(error: ValidationError) -> InputError:
+    faults = "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+    return InputError(f"Bad setting. {faults}")
+
+
+def find_system(folder: Path | None = None, file: Path | None = None) -> Settings:
+    """The settings of a running system: `folder`'s if given, else configured servers, else the default folder's."""
+    if folder is None and (settings := read_settings(file)).kafka and settings.redis:
+        return settings
+    endpoints = (folder or DEFAULT_DIR) / ENDPOINTS_FILE
+    if folder is None and (settings.kafka or settings.redis):
+        raise InputError("Only one server is set. Set both EDDYREC_KAFKA and EDDYREC_REDIS, or both in the TOML file.")
+    if not endpoints.exists():
+        raise InputError(
+            f"No running system found: {endpoints} does not exist. Start one with `eddyrec up`, give its folder "
+            "with --dir, or set EDDYREC_KAFKA and EDDYREC_REDIS."
+        )
+    found = json.loads(endpoints.read_text(encoding="utf-8"))
+    return read_settings(file, found["settings"]).model_copy(update={"kafka": found["kafka"], "redis": found["redis"]})

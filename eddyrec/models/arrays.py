@@ -1,0 +1,181 @@
+"""The arrays that pass between stages. Users, items and context values are named by 64-bit keys."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from eddyrec.models.jit import kernel
+
+# One event of a known user. Read as four 64-bit words, rows sort by time, then item, then the rest.
+ROW = np.dtype(
+    [("ts", "<i8"), ("item", "<i8"), ("type", "<u4"), ("rating", "<f4"), ("count", "<u4"), ("session", "<u4")]
+)
+# A user's events of one type on one item in one time window: the latest time and rating, and two sums.
+WINDOW = np.dtype(
+    [("ts", "<i8"), ("item", "<i8"), ("type", "<u4"), ("rating", "<f4"), ("count", "<u4"), ("events", "<u4")]
+)
+# How many of a user's events had one rating level under one condition. Condition 0 counts them all.
+COUNTER = np.dtype([("condition", "<i8"), ("level", "<i4"), ("events", "<u4")])
+# Where a record came from: a source that is read in order, and the place in it. Source 0 is none.
+ORIGIN = np.dtype([("source", "<i8"), ("position", "<i8")])
+
+UNRATED = -(2**31)  # the level of an event with no rating
+DAY_MS = 86_400_000
+
+
+def keys_of(names: Iterable[str]) -> np.ndarray:
+    """The key of each name."""
+    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, names)), np.uint64).view(np.int64)
+
+
+def objects(values: Sequence[object]) -> np.ndarray:
+    """A flat array of Python objects."""
+    return np.fromiter(values, object, len(values))
+
+
+def starts_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
+    """Where consecutive parts of these lengths start, and then where the last ends."""
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.add.accumulate(lengths, out=starts[1:])
+    return starts
+
+
+@kernel
+def spans(lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+    """The indices from each low up to its high, one span after another."""
+    indices = np.empty((highs - lows).sum(), np.int64)
+    filled = 0
+    for span in range(len(lows)):
+        for index in range(lows[span], highs[span]):
+            indices[filled] = index
+            filled += 1
+    return indices
+
+
+@kernel
+def level_of(rating: float) -> int:
+    """A rating's histogram level: two significant digits, in hundredths. Exact for stars and half stars."""
+    if np.isnan(rating):
+        return UNRATED
+    size = abs(rating)
+    step = 1 if size < 1 else 10 if size < 10 else 100 if size < 100 else 1000
+    return round(rating * 100.0 / step) * step
+
+
+class Ragged(NamedTuple):
+    """Lists of unequal length: list `n` is `values[starts[n]:starts[n + 1]]`."""
+
+    values: np.ndarray
+    starts: np.ndarray
+
+    @classmethod
+    def join(cls, parts: Sequence[np.ndarray], dtype: np.dtype) -> "Ragged":
+        values = np.frombuffer(bytearray().join(part.tobytes() for part in parts), dtype)
+        return cls(values, starts_of([len(part) for part in parts]))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.starts[1:] - self.starts[:-1]
+
+    def part(self, number: int) -> np.ndarray:
+        return self.values[self.starts[number] : self.starts[number + 1]]
+
+    def cut(self, lows: np.ndarray, highs: np.ndarray) -> "Ragged":
+        """New lists, copied from these ranges of `values`."""
+        return Ragged(self.values.take(spans(lows, highs)), starts_of(highs - lows))
+
+    def padded(self, width: int = 0) -> np.ndarray:
+        """The lists as the rows of a matrix at least `width` wide, with zeros after them."""
+        lengths = self.lengths
+        matrix = np.zeros((len(lengths), lengths.max(initial=width)), self.values.dtype)
+        matrix[np.arange(matrix.shape[1]) < lengths[:, None]] = self.values
+        return matrix
+
+
+def widened(matrix: np.ndarray, width: int) -> np.ndarray:
+    """`matrix` with zero columns added up to `width`."""
+    return matrix if matrix.shape[1] == width else np.pad(matrix, ((0, 0), (0, width - matrix.shape[1])))
+
+
+class Events(msgspec.Struct, array_like=True):
+    """Valid events, as one array per field."""
+
+    rows: np.ndarray  # ROW
+    user_keys: np.ndarray
+    id_keys: np.ndarray  # 0 where the event has no id
+    context: np.ndarray  # (events, width) keys of conditions, 0 where there is none
+    origins: np.ndarray  # ORIGIN in Kafka
+    file_origins: np.ndarray  # ORIGIN in an imported file
+    user_ids: np.ndarray
+    item_ids: np.ndarray
+    conditions: dict[int, tuple[str, str]]  # key -> (context field, value)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return msgspec.structs.astuple(self)[:-1]
+
+    def take(self, indices: np.ndarray) -> Self:
+        taken = msgspec.structs.replace(self)
+        for name, array in zip(self.__struct_fields__, self._arrays(), strict=False):
+            setattr(taken, name, array.take(indices, axis=0))
+        if len(self.conditions) > 64:
+            taken.conditions = {key: self.conditions[key] for key in np.unique(taken.context).tolist() if key}
+        return taken
+
+    @classmethod
+    def join(cls, batches: Sequence[Self]) -> Self:
+        if len(batches) == 1:
+            return batches[0]
+        width = max(batch.context.shape[1] for batch in batches)
+        parts = [msgspec.structs.replace(batch, context=widened(batch.context, width))._arrays() for batch in batches]
+        conditions = {key: name for batch in batches for key, name in batch.conditions.items()}
+        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)), conditions)  # type: ignore[call-arg, arg-type]
+
+
+class Lessons(msgspec.Struct, array_like=True, tag="lessons"):
+    """New events in time order, each with what its user did before it.
+
+    An event with `targets` is also a sample: it and the next `targets - 1` rows share one timestamp, and the ranker
+    is tested and trained on them. Its user's whole earlier state comes along.
+    """
+
+    rows: np.ndarray  # ROW: the timeline of each user, one after another
+    archives: Ragged  # WINDOW, by user; empty unless the user has a sample
+    conditions: dict[int, tuple[str, str]]
+    owners: np.ndarray  # from here on, one entry for each event: its user's number
+    first: np.ndarray  # where that user's timeline starts in `rows`
+    at: np.ndarray  # where the event is in `rows`
+    user_keys: np.ndarray
+    item_ids: np.ndarray
+    context: np.ndarray
+    context_before: np.ndarray  # that of the user's previous event
+    targets: np.ndarray
+    origins: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.at)
+
+    def take(self, indices: np.ndarray) -> Self:
+        each = {name: getattr(self, name).take(indices, axis=0) for name in self.__struct_fields__[3:]}
+        return msgspec.structs.replace(self, **each)
+
+
+class ItemUpdates(msgspec.Struct, array_like=True, tag="items"):
+    """Changes to the catalogue, in order."""
+
+    item_ids: list[str]
+    traits: list[list[tuple[str, str]] | None]  # (attribute, value or word); None leaves them as they are
+    hidden: list[bool | None]
+    origins: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.item_ids)
+
+    def take(self, indices: np.ndarray) -> "ItemUpdates":
+        item_ids, traits, hidden = ([own[n] for n in indices] for own in (self.item_ids, self.traits, self.hidden))
+        return ItemUpdates(item_ids, traits, hidden, self.origins.take(indices))  # type: ignore[arg-type]

@@ -1,0 +1,96 @@
+"""The one interface by which a model learns, offers candidates and describes them to the ranker."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from eddyrec.config import ModelConfig
+from eddyrec.models.arrays import Ragged
+from eddyrec.models.tables import Memory
+
+# An event as models see it. `item` is a row, or -1 if unknown; `weight` is below 0 for a dislike.
+STEP = np.dtype(
+    [("ts", "i8"), ("item", "i4"), ("weight", "f4"), ("rating", "f4"), ("session", "u4"), ("count", "f4")], align=True
+)
+# All of a user's events on one item: the time-window weight, signed by the latest opinion, and the latest rating.
+TASTE = np.dtype([("item", "i4"), ("weight", "f4"), ("rating", "f4")])
+
+NO_EVIDENCE = -1
+
+
+class Feature(NamedTuple):
+    """An input of the ranker, of a size near 1."""
+
+    name: str
+    prior: float = 0.0  # its weight before anything has been learned
+    opinion: int = 0  # 1 if it measures nearness to what the user liked, -1 to what they disliked; never below 0 then
+
+
+@dataclass
+class Batch:
+    """Events to learn. Event `n` is `steps[at[n]]`, and its user's earlier events start at `steps[first[n]]`."""
+
+    steps: np.ndarray
+    first: np.ndarray
+    at: np.ndarray
+    ts: np.ndarray  # each event's time, held back to the stream's clock
+    context: np.ndarray  # (events, width) keys of conditions
+    conditions: dict[int, tuple[str, str]]
+    learned: int  # how many events came before these
+
+
+@dataclass
+class Queries:
+    """Users to make lists for."""
+
+    recent: np.ndarray  # (queries, RECENT) STEP, newest first; padding has item -1 and weight 0
+    taste: Ragged  # TASTE: every known item of each user
+    context: np.ndarray  # (queries, width) keys of conditions
+    requested: np.ndarray  # whether the context came with the request, not from the user's last event
+    now: np.ndarray
+    clock: int  # the stream's time
+
+    def __len__(self) -> int:
+        return len(self.now)
+
+
+class Offer(NamedTuple):
+    """Items that a model puts forward: `items[lows[n]:highs[n]]` for query `n`, of which `quota` unseen are taken.
+
+    With `scores`, an item may come several times, and those with the highest sums are taken. Without, the first are.
+    """
+
+    items: np.ndarray
+    lows: np.ndarray
+    highs: np.ndarray
+    quota: int
+    scores: np.ndarray | None = None
+
+
+class Model(ABC):
+    """A source of candidates and features. It keeps all that it learns in `memory`, and only `learn` changes that."""
+
+    name: ClassVar[str]
+    features: ClassVar[tuple[Feature, ...]]
+
+    def __init__(self, memory: Memory, config: ModelConfig) -> None:
+        self.memory = memory
+        self.config = config
+
+    @abstractmethod
+    def learn(self, batch: Batch) -> None:
+        """Take in events."""
+
+    @abstractmethod
+    def offer(self, queries: Queries) -> list[Offer]:
+        """Put items forward, at a cost that does not grow with the catalogue."""
+
+    @abstractmethod
+    def describe(self, queries: Queries, candidates: Ragged, out: np.ndarray, evidence: np.ndarray) -> None:
+        """Fill `out`, (features, candidates) and zero on entry. Set `evidence` where `explain` has something to say."""
+
+    @abstractmethod
+    def explain(self, evidence: int) -> str:
+        """Put a piece of evidence into words."""

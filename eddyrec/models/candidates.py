@@ -1,0 +1,159 @@
+"""Chooses each query's candidates from the models' offers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from eddyrec.models.arrays import Ragged, starts_of
+from eddyrec.models.base import Offer
+from eddyrec.models.jit import kernel
+
+_SEEN = -1
+
+
+def choose(
+    offers: Sequence[tuple[int, Offer]], seen: Ragged, hidden: np.ndarray, at_least: int, marks: np.ndarray
+) -> tuple[Ragged, np.ndarray]:
+    """The unseen items that `offers` put forward, and for each a bit for every model that did.
+
+    Each offer comes with its model's number, and `hidden` has a flag for every item. Quotas grow with `at_least`, and
+    the oldest items fill what is still missing, so a list is short only when the user has seen everything else.
+    """
+    queries = len(seen.starts) - 1
+    shifts = starts_of([len(offer.items) for _, offer in offers])
+    items, scores = np.empty(shifts[-1], np.int32), np.empty(shifts[-1], np.float32)
+    bounds = np.empty((len(offers), 2, queries), np.int64)
+    terms = np.empty((len(offers), 3), np.int64)
+    for n, (model, offer) in enumerate(offers):
+        items[shifts[n] : shifts[n + 1]] = offer.items
+        if offer.scores is not None:
+            scores[shifts[n] : shifts[n + 1]] = offer.scores
+        bounds[n, 0], bounds[n, 1] = offer.lows, offer.highs
+        terms[n] = 1 << model, offer.quota * -(-at_least // 50), offer.scores is not None
+    bounds += shifts[:-1, None, None]
+    chosen, starts, sources = _choose(items, scores, bounds, terms, *seen, hidden, at_least, marks)
+    return Ragged(chosen, starts), sources
+
+
+@kernel
+def _choose(
+    items: np.ndarray,
+    scores: np.ndarray,
+    bounds: np.ndarray,
+    terms: np.ndarray,
+    seen: np.ndarray,
+    seen_starts: np.ndarray,
+    hidden: np.ndarray,
+    at_least: int,
+    marks: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    queries = len(seen_starts) - 1
+    chosen = np.empty(queries * min(terms[:, 1].sum() + at_least, len(hidden)), np.int32)
+    sources = np.zeros(len(chosen), np.int64)
+    starts = np.zeros(queries + 1, np.int64)
+    longest = 1
+    for offer in range(len(terms)):
+        for query in range(queries):
+            longest = max(longest, bounds[offer, 1, query] - bounds[offer, 0, query])
+    best, sums, old_marks = np.empty(longest, np.int32), np.empty(longest, np.float32), np.empty(longest, np.int32)
+    for query in range(queries):
+        for n in range(seen_starts[query], seen_starts[query + 1]):
+            marks[seen[n]["item"]] = _SEEN
+        end = starts[query]
+        for offer in range(len(terms)):
+            low, high, quota = bounds[offer, 0, query], bounds[offer, 1, query], terms[offer, 1]
+            if terms[offer, 2]:
+                count = _add_up(items[low:high], scores[low:high], hidden, marks, best, sums, old_marks)
+                count = _keep_best(best, sums, count, quota)
+            else:
+                count = 0
+                while low < high and count < quota and items[low] >= 0:
+                    best[count] = items[low]
+                    count += marks[items[low]] != _SEEN and not hidden[items[low]]
+                    low += 1
+            for item in best[:count]:
+                if not marks[item]:
+                    chosen[end], marks[item] = item, end + 1
+                    end += 1
+                sources[marks[item] - 1] |= terms[offer, 0]
+        item = 0
+        while end - starts[query] < at_least and item < len(hidden):
+            if not marks[item] and not hidden[item]:
+                chosen[end] = item
+                end += 1
+            item += 1
+        for n in range(seen_starts[query], seen_starts[query + 1]):
+            marks[seen[n]["item"]] = 0
+        for n in range(starts[query], end):
+            marks[chosen[n]] = 0
+        starts[query + 1] = end
+    return chosen[: starts[-1]], starts, sources[: starts[-1]]
+
+
+@kernel
+def _add_up(
+    items: np.ndarray,
+    scores: np.ndarray,
+    hidden: np.ndarray,
+    marks: np.ndarray,
+    distinct: np.ndarray,
+    sums: np.ndarray,
+    old: np.ndarray,
+) -> int:
+    """Sum the scores of each unseen item. Meanwhile, marks below _SEEN point into `sums`."""
+    count = 0
+    for n in range(len(items)):
+        mark = marks[items[n]]
+        if mark < _SEEN:
+            sums[-2 - mark] += scores[n]
+        elif mark != _SEEN and not hidden[items[n]]:
+            distinct[count], sums[count], old[count], marks[items[n]] = items[n], scores[n], mark, -2 - count
+            count += 1
+    for n in range(count):
+        marks[distinct[n]] = old[n]
+    return count
+
+
+@kernel
+def _keep_best(items: np.ndarray, scores: np.ndarray, count: int, quota: int) -> int:
+    """Move the `quota` best of the first `count` items to the front, by halving the range of the threshold."""
+    if count <= quota:
+        return count
+    scores = scores[:count]
+    low = high = scores[0]
+    for score in scores:
+        low, high = min(low, score), max(high, score)
+    for _ in range(24):
+        middle, above = np.float32((low + high) / 2), 0
+        for n in range(count):
+            above += scores[n] > middle
+        if above > quota:
+            low = middle
+        else:
+            high = middle
+            if above == quota:
+                break
+    kept = 0
+    for floor in (high, np.nextafter(low, np.float32(-np.inf))):
+        for n in range(kept, count):
+            if scores[n] > floor and kept < quota:
+                items[kept], items[n], scores[kept], scores[n] = items[n], items[kept], scores[n], scores[kept]
+                kept += 1
+    return kept
+
+
+@kernel
+def top(scores: np.ndarray, starts: np.ndarray, k: int) -> np.ndarray:
+    """The places of each query's `k` highest scores, best first, as (queries, k); -1 pads. -inf is never taken."""
+    places = np.full((len(starts) - 1, k), -1, np.int64)
+    for query in range(len(places)):
+        count = 0
+        for place in range(starts[query], starts[query + 1]):
+            if k == 0 or scores[place] == -np.inf or (count == k and scores[place] <= scores[places[query, k - 1]]):
+                continue
+            n = min(count, k - 1)
+            while n > 0 and scores[places[query, n - 1]] < scores[place]:
+                places[query, n] = places[query, n - 1]
+                n -= 1
+            places[query, n], count = place, min(count + 1, k)
+    return places

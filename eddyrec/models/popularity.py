@@ -1,0 +1,159 @@
+"""What is popular, at half-lives from minutes to a year."""
+
+import numpy as np
+
+from eddyrec.config import ModelConfig
+from eddyrec.models.arrays import DAY_MS, Ragged
+from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
+from eddyrec.models.jit import kernel
+from eddyrec.models.tables import Memory
+
+_HOUR_MS = DAY_MS // 24
+HALF_LIVES_MS = np.array([_HOUR_MS / 12, _HOUR_MS / 2, 3 * _HOUR_MS, DAY_MS, 5 * DAY_MS, 30 * DAY_MS, 365 * DAY_MS])
+_SPANS = ("5m", "30m", "3h", "1d", "5d", "30d", "1y")
+_PRIORS = (0.1, 0.2, 0.3, 0.3, 0.3, 0.3, 0.3)
+_QUOTAS = (15, 30, 30, 40, 50, 50, 40)
+_WORDS = ("trending now",) * 2 + ("trending today",) * 2 + ("popular this week", "popular this month", "popular")
+_RUNGS = len(HALF_LIVES_MS)
+_LEADERS = 1024
+_FLOOR = -5.0  # a decayed count below 2 ** _FLOOR is as good as none
+
+# `heat` is log2 of the sum of weight * 2 ** (ts / half-life). It needs no update as time passes, and no order.
+_ITEM = np.dtype(
+    [("heat", "<f8", (_RUNGS,)), ("first_ts", "<i8"), ("events", "<i8"), ("liked", "<i8"), ("repeats", "<i8")]
+)
+
+
+class Popularity(Model):
+    """Exponentially decayed counts in event time. Dislikes add nothing."""
+
+    name = "popularity"
+    features = (
+        *(Feature(f"count_{span}", prior) for span, prior in zip(_SPANS, _PRIORS, strict=True)),
+        *(Feature(f"traffic_{span}") for span in (_SPANS[1], _SPANS[3])),
+        Feature("age"),
+        Feature("rise_fast"),
+        Feature("rise_slow"),
+        Feature("repeats"),
+    )
+
+    def __init__(self, memory: Memory, config: ModelConfig) -> None:
+        super().__init__(memory, config)
+        self.items = memory.items.column("popularity", _ITEM)
+        self.total = memory.array("popularity.total", np.full(_RUNGS, -np.inf))
+        self.leaders = memory.array("popularity.leaders", np.full((_RUNGS, _LEADERS), -1, np.int32))
+        self.leader_heat = memory.array("popularity.leader_heat", np.full((_RUNGS, _LEADERS), -np.inf))
+
+    def learn(self, batch: Batch) -> None:
+        items = self.items
+        _learn(
+            items.values,
+            items.changed,
+            self.total,
+            self.leaders,
+            self.leader_heat,
+            batch.steps,
+            batch.first,
+            batch.at,
+            batch.ts,
+        )
+
+    def offer(self, queries: Queries) -> list[Offer]:
+        lows = np.zeros(len(queries), np.int64)
+        highs = lows + _LEADERS
+        return [Offer(self.leaders[rung], lows, highs, quota) for rung, quota in enumerate(_QUOTAS)]
+
+    def describe(self, queries: Queries, candidates: Ragged, out: np.ndarray, evidence: np.ndarray) -> None:
+        _describe(self.items.values, self.total, candidates.values, queries.clock, out, evidence)
+        np.log(out[-4], out=out[-4])
+        out[-4] /= 4
+
+    def explain(self, evidence: int) -> str:
+        return _WORDS[evidence]
+
+
+@kernel
+def _add_logs(first: float, second: float) -> float:
+    return max(first, second) + np.log2(1.0 + np.exp2(-abs(first - second)))
+
+
+@kernel
+def _learn(
+    items: np.ndarray,
+    changed: np.ndarray,
+    total: np.ndarray,
+    leaders: np.ndarray,
+    leader_heat: np.ndarray,
+    steps: np.ndarray,
+    first: np.ndarray,
+    at: np.ndarray,
+    ts: np.ndarray,
+) -> None:
+    for event in range(len(at)):
+        row, weight = steps[at[event]]["item"], steps[at[event]]["weight"]
+        item = items[row]
+        changed[row] = True
+        item["first_ts"] = min(item["first_ts"], ts[event]) if item["events"] else ts[event]
+        item["events"] += 1
+        if weight <= 0:
+            continue
+        for earlier in range(max(first[event], at[event] - 16), at[event]):
+            if steps[earlier]["item"] == row:
+                # One user's repeats say little about what others want.
+                item["repeats"] += 1
+                weight *= 0.1
+                break
+        log_weight = np.log2(np.float64(weight))
+        for rung in range(_RUNGS):
+            heat = ts[event] / HALF_LIVES_MS[rung] + log_weight
+            total[rung] = _add_logs(total[rung], heat)
+            before = item["heat"][rung] if item["liked"] else -np.inf
+            item["heat"][rung] = _add_logs(before, heat)
+            _promote(leaders, leader_heat, rung, row, before, item["heat"][rung])
+        item["liked"] += 1
+
+
+@kernel
+def _promote(leaders: np.ndarray, heats: np.ndarray, rung: int, row: int, before: float, heat: float) -> None:
+    """Keep a rung's leaders sorted. Decay never reorders them, so the list is exact."""
+    place = _LEADERS - 1
+    if heat <= heats[rung, place]:
+        return
+    if before >= heats[rung, place]:
+        low = 0
+        while low < place:
+            middle = (low + place) // 2
+            if heats[rung, middle] > before:
+                low = middle + 1
+            else:
+                place = middle
+        while place < _LEADERS - 1 and leaders[rung, place] != row and leaders[rung, place] >= 0:
+            place += 1
+    while place > 0 and heats[rung, place - 1] < heat:
+        leaders[rung, place], heats[rung, place] = leaders[rung, place - 1], heats[rung, place - 1]
+        place -= 1
+    leaders[rung, place], heats[rung, place] = row, heat
+
+
+@kernel
+def _describe(
+    items: np.ndarray, total: np.ndarray, candidates: np.ndarray, clock: int, out: np.ndarray, evidence: np.ndarray
+) -> None:
+    elapsed = clock / HALF_LIVES_MS
+    traffic = np.maximum(total - elapsed, 0.0)
+    shares = np.empty(_RUNGS)
+    for place in range(len(candidates)):
+        item = items[candidates[place]]
+        best = -np.inf
+        for rung in range(_RUNGS):
+            count = max(item["heat"][rung] - elapsed[rung], _FLOOR) if item["liked"] else _FLOOR
+            shares[rung] = count - traffic[rung]
+            out[rung, place] = (shares[rung] + 8) / 3
+            # The span in which the item has its largest share, on at least a few events.
+            if item["liked"] and (count >= 1.5 or rung == _RUNGS - 1) and shares[rung] + 0.1 * rung > best:
+                best, evidence[place] = shares[rung] + 0.1 * rung, rung
+        out[_RUNGS, place], out[_RUNGS + 1, place] = traffic[1] / 6 - 1, traffic[3] / 6 - 1.5
+        out[_RUNGS + 2, place] = (max(clock - item["first_ts"], 0) * (item["events"] > 0) + 60_000) / DAY_MS
+        out[_RUNGS + 3, place] = (shares[1] - shares[2]) / 2
+        out[_RUNGS + 4, place] = (shares[4] - shares[5]) / 2
+        out[_RUNGS + 5, place] = 4 * item["repeats"] / (item["liked"] + 10)

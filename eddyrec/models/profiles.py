@@ -1,0 +1,176 @@
+"""What is kept about each user, and how events change it.
+
+All of it but the remembered ids is a function of the set of the user's events, whatever their order and batching.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from eddyrec.models.arrays import COUNTER, ROW, Events, Ragged, level_of, starts_of, widened
+from eddyrec.models.jit import kernel
+
+RECENT = 64  # events whose order is always kept; up to twice as many wait to be archived together
+REMEMBERED_IDS = 1000
+MAX_USER_CONDITIONS = 64
+
+
+@dataclass
+class Profiles:
+    """The small, often written part of some users' state. Older events are in each user's archive of windows."""
+
+    events: np.ndarray  # how many each user has had; also the version of the user's state
+    recent: Ragged  # ROW, oldest first
+    context: Ragged  # the conditions of the latest event
+    counters: Ragged  # COUNTER, sorted
+    ids: Ragged  # keys of the event ids that arrived last
+
+
+class Absorbed(NamedTuple):
+    """The outcome of `absorb`. `profiles.recent` is not yet cut back to size."""
+
+    profiles: Profiles
+    fresh: np.ndarray  # indices of the events that were not duplicates, by user and then time
+    at: np.ndarray  # where each of those is in `profiles.recent.values`
+
+
+def absorb(before: Profiles, events: Events, owners: np.ndarray) -> Absorbed:
+    """Add `events` to their users' profiles; event `n` belongs to user `owners[n]`."""
+    users = len(before.events)
+    arrival = np.argsort(owners, kind="stable")
+    is_new, *ids = _remember(*before.ids, events.id_keys[arrival], starts_of(np.bincount(owners, minlength=users)))
+    fresh = arrival[is_new]
+    words = events.rows.view(np.int64).reshape(-1, 4)
+    # The context breaks ties between rows that are otherwise equal, so that the latest one is well defined.
+    tie_breaks = events.context.sum(axis=1)
+    fresh = fresh[np.lexsort((tie_breaks[fresh], *words[fresh].T[::-1], owners[fresh]))]
+    added = np.bincount(owners[fresh], minlength=users)
+    starts = starts_of(added)
+    old_words = before.recent.values.view(np.int64).reshape(-1, 4)
+    old_context = before.context.padded(events.context.shape[1])
+    merged, at, latest = _merge(
+        old_words, before.recent.starts, old_context.sum(axis=1), words[fresh], starts, tie_breaks[fresh]
+    )
+    new_context = events.context[fresh]
+    old_context[latest >= 0] = widened(new_context[latest[latest >= 0]], old_context.shape[1])
+    counters = _count(*before.counters, events.rows["rating"][fresh], new_context, starts)
+    after = Profiles(
+        events=before.events + added,
+        recent=Ragged(merged.view(ROW).reshape(-1), before.recent.starts + starts),
+        context=Ragged(old_context[old_context != 0], starts_of((old_context != 0).sum(axis=1))),
+        counters=Ragged(*counters),
+        ids=Ragged(*ids),
+    )
+    return Absorbed(after, fresh, at)
+
+
+@kernel
+def _remember(
+    known: np.ndarray, known_starts: np.ndarray, ids: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Flag the ids that are not among their user's last REMEMBERED_IDS, and return the lists with them added."""
+    is_new = np.ones(len(ids), np.bool_)
+    kept = np.empty(len(known) + len(ids), np.int64)
+    kept_starts = np.zeros(len(starts), np.int64)
+    for user in range(len(starts) - 1):
+        low = high = kept_starts[user]
+        for n in range(known_starts[user], known_starts[user + 1]):
+            kept[high] = known[n]
+            high += 1
+        for n in range(starts[user], starts[user + 1]):
+            if ids[n] == 0:
+                continue
+            matches = 0
+            for earlier in kept[max(low, high - REMEMBERED_IDS) : high]:
+                matches += earlier == ids[n]
+            if matches:
+                is_new[n] = False
+            else:
+                kept[high] = ids[n]
+                high += 1
+        excess = max(high - low - REMEMBERED_IDS, 0)
+        for n in range(low, high - excess):
+            kept[n] = kept[n + excess]
+        kept_starts[user + 1] = high - excess
+    return is_new, kept[: kept_starts[-1]], kept_starts
+
+
+@kernel
+def _compare(left: np.ndarray, n: int, right: np.ndarray, m: int) -> int:
+    for word in range(4):
+        if left[n, word] != right[m, word]:
+            return -1 if left[n, word] < right[m, word] else 1
+    return 0
+
+
+@kernel
+def _merge(
+    old: np.ndarray, old_starts: np.ndarray, old_ties: np.ndarray, new: np.ndarray, starts: np.ndarray, ties: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Merge each user's sorted rows. Also gives each new row's place, and the new row that is now latest, or -1."""
+    merged = np.empty((len(old) + len(new), 4), np.int64)
+    at = np.empty(len(new), np.int64)
+    latest = np.full(len(old_ties), -1, np.int64)
+    for user in range(len(old_ties)):
+        n, old_end, m, end = old_starts[user], old_starts[user + 1], starts[user], starts[user + 1]
+        if m < end:
+            order = -1 if n == old_end else _compare(old, old_end - 1, new, end - 1)
+            if order < 0 or (order == 0 and old_ties[user] < ties[end - 1]):
+                latest[user] = end - 1
+        while n < old_end or m < end:
+            if m == end or (n < old_end and _compare(old, n, new, m) <= 0):
+                for word in range(4):
+                    merged[n + m, word] = old[n, word]
+                n += 1
+            else:
+                for word in range(4):
+                    merged[n + m, word] = new[m, word]
+                at[m] = n + m
+                m += 1
+    return merged, at, latest
+
+
+@kernel
+def _count(
+    old: np.ndarray, old_starts: np.ndarray, ratings: np.ndarray, context: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Count each event at its rating level, overall and under each of its conditions.
+
+    A user keeps the MAX_USER_CONDITIONS conditions with the lowest keys. Those were never dropped on the way, so their
+    counts are exact in any order of arrival.
+    """
+    counters = np.empty(len(old) + len(ratings) * (context.shape[1] + 1), COUNTER)
+    new_starts = np.zeros(len(starts), np.int64)
+    for user in range(len(starts) - 1):
+        low = high = new_starts[user]
+        for n in range(old_starts[user], old_starts[user + 1]):
+            counters[high] = old[n]
+            high += 1
+        for event in range(starts[user], starts[user + 1]):
+            level = level_of(ratings[event])
+            high = _count_one(counters, low, high, 0, level)
+            for condition in context[event]:
+                if condition:
+                    high = _count_one(counters, low, high, condition, level)
+        new_starts[user + 1] = high
+    return counters[: new_starts[-1]], new_starts
+
+
+@kernel
+def _count_one(counters: np.ndarray, low: int, high: int, condition: int, level: int) -> int:
+    place = low
+    while place < high and (counters[place]["condition"], counters[place]["level"]) < (condition, level):
+        place += 1
+    if place < high and counters[place]["condition"] == condition and counters[place]["level"] == level:
+        counters[place]["events"] += 1
+        return high
+    for n in range(high, place, -1):
+        counters[n] = counters[n - 1]
+    counters[place]["condition"], counters[place]["level"], counters[place]["events"] = condition, level, 1
+    conditions = 0
+    for n in range(low + 1, high + 1):
+        conditions += counters[n]["condition"] != counters[n - 1]["condition"]
+        if conditions > MAX_USER_CONDITIONS:
+            return n
+    return high + 1

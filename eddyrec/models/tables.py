@@ -1,0 +1,130 @@
+"""Where shared models keep their numbers: growing tables that know which rows changed, and small whole arrays."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from eddyrec.models.arrays import objects
+from eddyrec.models.jit import kernel, mix
+
+_FIRST_CAPACITY = 256
+
+
+class Column:
+    """One value for each row of a table, zero at first. Whoever writes a row sets its flag in `changed`."""
+
+    def __init__(self, dtype: DTypeLike, capacity: int) -> None:
+        self.values = np.zeros(capacity, dtype)
+        self.changed = np.zeros(capacity, np.bool_)
+
+    def grow(self, capacity: int) -> None:
+        values, changed = self.values, self.changed
+        self.values, self.changed = np.zeros(capacity, values.dtype), np.zeros(capacity, np.bool_)
+        self.values[: len(values)], self.changed[: len(changed)] = values, changed
+
+
+class Table:
+    """Rows found by a 64-bit key, numbered in order of arrival."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.columns: dict[str, Column] = {}
+        self.index = np.full(2 * _FIRST_CAPACITY, -1, np.int32)  # open addressing, at most half full
+        self.keys = self.column("key", np.int64)
+
+    @property
+    def capacity(self) -> int:
+        return len(self.index) // 2
+
+    def column(self, name: str, dtype: DTypeLike) -> Column:
+        if name not in self.columns:
+            self.columns[name] = Column(dtype, self.capacity)
+        return self.columns[name]
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """The row of each key, or -1."""
+        return _find_all(self.index, self.keys.values, np.ascontiguousarray(keys).reshape(-1)).reshape(keys.shape)
+
+    def add(self, keys: np.ndarray, names: Sequence[object] | np.ndarray | None = None) -> np.ndarray:
+        """The row of each key, new where needed. New rows get their entry of `names` in the column "name"."""
+        keys = np.ascontiguousarray(keys)
+        rows = self.find(keys)
+        missing = np.flatnonzero(rows < 0)
+        if len(missing):
+            firsts = np.sort(missing[np.unique(keys[missing], return_index=True)[1]])
+            new = slice(self.size, self.size + len(firsts))
+            self.reserve(new.stop)
+            self.keys.values[new], self.keys.changed[new] = keys[firsts], True
+            if names is not None:
+                column = self.columns["name"]
+                column.values[new], column.changed[new] = objects([names[n] for n in firsts.tolist()]), True
+            self.extend(new.stop)
+            rows[missing] = self.find(keys[missing])
+        return rows
+
+    def reserve(self, rows: int) -> None:
+        """Make room for this many rows."""
+        if rows > self.capacity:
+            capacity = 1 << (rows - 1).bit_length()
+            for column in self.columns.values():
+                column.grow(capacity)
+            self.index = np.full(2 * capacity, -1, np.int32)
+            _enter(self.index, self.keys.values, 0, self.size)
+
+    def extend(self, size: int) -> None:
+        """Take in the rows up to `size`, whose keys are already written."""
+        _enter(self.index, self.keys.values, self.size, size)
+        self.size = size
+
+
+class Memory:
+    """All that the shared models have learned. Saving and replicating it needs no knowledge of any model."""
+
+    def __init__(self) -> None:
+        self.tables: dict[str, Table] = {}
+        self.arrays: dict[str, np.ndarray] = {}
+        self.items = self.table("items")
+        self.item_ids = self.items.column("name", object)
+        self._marks = np.zeros(0, np.int32)
+
+    def table(self, name: str) -> Table:
+        if name not in self.tables:
+            self.tables[name] = Table()
+        return self.tables[name]
+
+    def array(self, name: str, first: np.ndarray) -> np.ndarray:
+        """A small array that is saved whole. Change it in place."""
+        return self.arrays.setdefault(name, first)
+
+    def marks(self) -> np.ndarray:
+        """Scratch space with one zero for each item row. A kernel that uses it puts the zeros back."""
+        if len(self._marks) < self.items.capacity:
+            self._marks = np.zeros(self.items.capacity, np.int32)
+        return self._marks
+
+
+@kernel
+def find_row(index: np.ndarray, keys: np.ndarray, key: int) -> int:
+    """`Table.find` for one key, inside a kernel."""
+    place = mix(0, key) & (len(index) - 1)
+    while index[place] >= 0 and keys[index[place]] != key:
+        place = (place + 1) & (len(index) - 1)
+    return index[place]
+
+
+@kernel
+def _find_all(index: np.ndarray, keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    rows = np.empty(len(wanted), np.int32)
+    for n in range(len(wanted)):
+        rows[n] = find_row(index, keys, wanted[n])
+    return rows
+
+
+@kernel
+def _enter(index: np.ndarray, keys: np.ndarray, low: int, high: int) -> None:
+    for row in range(low, high):
+        place = mix(0, keys[row]) & (len(index) - 1)
+        while index[place] >= 0:
+            place = (place + 1) & (len(index) - 1)
+        index[place] = row

@@ -1,0 +1,91 @@
+"""Long-term taste: the items that share users with those that weigh most in a user's time windows."""
+
+import numpy as np
+
+from eddyrec.config import ModelConfig
+from eddyrec.models.arrays import Ragged
+from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
+from eddyrec.models.jit import kernel, mix
+from eddyrec.models.slots import add_shares, bump, offer_slots, slots_dtype, squash
+from eddyrec.models.tables import Memory
+
+_PAIRS = 8
+_REACH = 64
+_SEEDS = 48
+_DAMPING = 10.0
+_FADE = 0.0002
+
+
+class WindowTaste(Model):
+    """Item-to-item filtering, weighted by the merged window aggregates.
+
+    Each event is paired, both ways, with a few of its user's earlier events, however long ago. A user's score for an
+    item is the sum of its shares among the companions of the user's heaviest items, each times that item's weight.
+    """
+
+    name = "windows"
+    features = (Feature("weighted", 0.3, opinion=1), Feature("plain"), Feature("disliked", opinion=-1))
+
+    def __init__(self, memory: Memory, config: ModelConfig) -> None:
+        super().__init__(memory, config)
+        self.companions = memory.items.column("windows.companions", slots_dtype(128))
+
+    def learn(self, batch: Batch) -> None:
+        companions = self.companions
+        _learn(
+            companions.values,
+            companions.changed,
+            batch.steps,
+            batch.first,
+            batch.at,
+            mix(self.config.seed, batch.learned),
+        )
+
+    def offer(self, queries: Queries) -> list[Offer]:
+        seeds, weights = _heaviest(*queries.taste, 16)
+        return [offer_slots(self.companions.values, seeds, weights, _DAMPING, 40)]
+
+    def describe(self, queries: Queries, candidates: Ragged, out: np.ndarray, evidence: np.ndarray) -> None:
+        seeds, signed = _heaviest(*queries.taste, _SEEDS)
+        weights = np.stack([np.maximum(signed, 0), signed > 0, np.maximum(-signed, 0)])
+        weights[::2] /= np.abs(signed).sum(axis=1, keepdims=True) + 1e-9
+        weights[1] /= weights[1].sum(axis=1, keepdims=True) + 1
+        evidence[:] = add_shares(self.companions.values, seeds, weights, _DAMPING, candidates, self.memory.marks(), out)
+        squash(out, 1000)
+
+    def explain(self, evidence: int) -> str:
+        return f"people who chose {self.memory.item_ids.values[evidence]} chose this too"
+
+
+@kernel
+def _learn(
+    companions: np.ndarray, changed: np.ndarray, steps: np.ndarray, first: np.ndarray, at: np.ndarray, seed: int
+) -> None:
+    for event in range(len(at)):
+        step = steps[at[event]]
+        reach = min(at[event] - first[event], _REACH)
+        pairs = min(reach, _PAIRS)
+        offset = mix(seed, event) % max(reach, 1)
+        for pair in range(pairs):
+            earlier = steps[at[event] - 1 - (offset + pair * reach // pairs) % reach]
+            if earlier["item"] >= 0 and earlier["item"] != step["item"] and earlier["weight"] * step["weight"] > 0:
+                bump(companions, changed, earlier["item"], step["item"], 1.0, _FADE)
+                bump(companions, changed, step["item"], earlier["item"], 1.0, _FADE)
+
+
+@kernel
+def _heaviest(taste: np.ndarray, starts: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `count` items of each user with the largest weights, liked or not. The latest wins a tie."""
+    items = np.full((len(starts) - 1, count), -1, np.int32)
+    weights = np.zeros(items.shape, np.float32)
+    for query in range(len(items)):
+        for n in range(starts[query], starts[query + 1]):
+            weight = taste[n]["weight"]
+            if abs(weight) <= abs(weights[query, -1]):
+                continue
+            place = min(n - starts[query], count - 1)
+            while place > 0 and abs(weights[query, place - 1]) < abs(weight):
+                items[query, place], weights[query, place] = items[query, place - 1], weights[query, place - 1]
+                place -= 1
+            items[query, place], weights[query, place] = taste[n]["item"], weight
+    return items, weights
