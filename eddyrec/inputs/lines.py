@@ -1,0 +1,48 @@
+"""Frames as the JSON lines that are published."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from eddyrec.inputs import frames
+from eddyrec.inputs.events import Refusals, check
+from eddyrec.inputs.items import read_items
+from eddyrec.inputs.records import write_records
+from eddyrec.inputs.values import MAX_RECORD_BYTES, milliseconds
+
+_LINES_AT_ONCE = 10_000
+
+
+class Lines(NamedTuple):
+    """One line for each row, empty if the row is refused: a line's number must not depend on what was refused."""
+
+    lines: Iterable[bytes]
+    refusals: Refusals
+
+
+def of_events(table: Any, day_first: bool | None = None) -> Lines:
+    """Events in time order. Those with no time come last, a millisecond apart, ending now."""
+    columns, now_s = frames.read_frame(table, day_first), time.time()
+    size = len(columns.user)
+    events, refusals = check(columns, now_s * 1000 - np.arange(size)[::-1], now_s)
+    order = np.argsort(milliseconds(columns.ts), kind="stable")
+
+    def lines() -> Iterator[bytes]:
+        for low in range(0, size, _LINES_AT_ONCE):
+            rows = order[low : low + _LINES_AT_ONCE]
+            written = write_records(columns, events.rows["ts"], rows)
+            yield from (b"" if row in refusals else line for row, line in zip(rows.tolist(), written, strict=True))
+
+    return Lines(lines(), refusals)
+
+
+def of_items(table: Any) -> Lines:
+    entries = frames.read_entries(table)
+    refusals, lines = read_items(entries)[1], list(map(msgspec.json.encode, entries))
+    for n, line in enumerate(lines):
+        if len(line) > MAX_RECORD_BYTES:
+            refusals[n] = f"too large: {len(line):,} bytes as JSON, and the limit is {MAX_RECORD_BYTES:,}"
+    return Lines([b"" if n in refusals else line for n, line in enumerate(lines)], refusals)

@@ -1,0 +1,148 @@
+"""The profile stage: events change their users' state, and become lessons for the shared models."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from eddyrec.config import ModelConfig
+from eddyrec.models.arrays import WINDOW, Events, Lessons, Ragged, starts_of, widened
+from eddyrec.models.jit import kernel, uniform
+from eddyrec.models.profiles import RECENT, Absorbed, Profiles, absorb
+from eddyrec.models.windows import as_windows, compress
+from eddyrec.state.users import UserChanges, UserReader, pack_archive, pack_profiles, unpack_archive, unpack_profiles
+
+_CLICK_HISTORY = 16  # earlier events that a lesson carries; RECENT if the user has just given a rating
+_EAGER_SAMPLES = 60_000
+_LEAST_SAMPLE_RATE = 1 / 48
+_MAX_SAMPLED_ROWS = 100_000  # archived rows in one batch of lessons, which must fit a Kafka record
+
+
+@dataclass
+class Profiled:
+    """What a batch of events comes to. Nothing has been written yet."""
+
+    changes: UserChanges
+    lessons: Lessons
+    fresh: np.ndarray  # the index of each lesson's event; the other events were duplicates
+
+
+def sample_rate(sampled: int) -> float:
+    """The share of moments that the ranker trains on: nearly all at first, and few once it has had plenty."""
+    return max(1 / (1 + (sampled / _EAGER_SAMPLES) ** 6), _LEAST_SAMPLE_RATE)
+
+
+def profile(events: Events, users: UserReader, config: ModelConfig, rate: float) -> Profiled:
+    """Work out the new state of the users of `events`, and the lessons, with a share `rate` of them as samples."""
+    _, firsts, owners = np.unique(events.user_keys, return_index=True, return_inverse=True)
+    user_ids = events.user_ids[firsts]
+    before = unpack_profiles(users.profiles(user_ids))
+    absorbed = absorb(before, events, owners)
+    after, owners = absorbed.profiles, owners[absorbed.fresh]
+    timelines = after.recent
+    targets = _sample(
+        timelines.values, timelines.starts, absorbed.at, owners, events.user_keys[absorbed.fresh], config.seed, rate
+    )
+
+    overflowing = timelines.lengths >= 2 * RECENT
+    wanted = overflowing.copy()
+    wanted[owners[targets > 0]] = True
+    stored = np.flatnonzero(wanted & (before.events > before.recent.lengths))
+    archives = dict(zip(stored.tolist(), map(unpack_archive, users.archives(user_ids[stored])), strict=True))
+    lessons, order = _lessons(events, before, absorbed, owners, targets, archives)
+
+    new_archives = {}
+    for user in np.flatnonzero(overflowing).tolist():
+        parts = [archives.get(user, np.empty(0, WINDOW)), as_windows(timelines.part(user)[:-RECENT])]
+        new_archives[user] = pack_archive(compress(Ragged.join(parts, WINDOW).values, config.window_days))
+    ends = timelines.starts[1:]
+    after = replace(after, recent=timelines.cut(np.where(overflowing, ends - RECENT, timelines.starts[:-1]), ends))
+    changed = np.flatnonzero(after.events > before.events)
+    changes = UserChanges(
+        user_ids[changed],
+        events.user_keys[firsts[changed]],
+        after.events[changed],
+        pack_profiles(after)[changed],
+        {user_ids[user]: archive for user, archive in new_archives.items()},
+    )
+    return Profiled(changes, lessons, absorbed.fresh[order])
+
+
+def _lessons(
+    events: Events,
+    before: Profiles,
+    absorbed: Absorbed,
+    owners: np.ndarray,
+    targets: np.ndarray,
+    archives: dict[int, np.ndarray],
+) -> tuple[Lessons, np.ndarray]:
+    timelines, fresh, at = absorbed.profiles.recent, absorbed.fresh, absorbed.at
+    sampled = np.zeros(len(before.events), np.bool_)
+    sampled[owners[targets > 0]] = True
+    lengths, carried, room = np.zeros(len(sampled), np.int64), [], _MAX_SAMPLED_ROWS
+    for user, archive in archives.items():
+        if sampled[user] and len(archive) <= room:
+            carried.append(archive)
+            lengths[user], room = len(archive), room - len(archive)
+        else:
+            sampled[user] = False
+    lows, highs = _needed(timelines.values, timelines.starts, at, owners, sampled)
+    kept = timelines.cut(lows, highs)
+
+    context = events.context[fresh]
+    stored_context = before.context.padded(context.shape[1])
+    context_before = np.roll(widened(context, stored_context.shape[1]), 1, axis=0)
+    opening = np.diff(owners, prepend=-1) != 0
+    context_before[opening] = stored_context[owners[opening]]
+    lessons = Lessons(
+        rows=kept.values,
+        archives=Ragged(Ragged.join(carried, WINDOW).values, starts_of(lengths)),
+        conditions=events.conditions,
+        owners=owners,
+        first=kept.starts[owners],
+        at=at + (kept.starts[:-1] - lows)[owners],
+        user_keys=events.user_keys[fresh],
+        item_ids=events.item_ids[fresh],
+        context=context,
+        context_before=context_before,
+        targets=targets * sampled[owners],
+        origins=events.origins[fresh],
+    )
+    order = np.argsort(events.rows["ts"][fresh], kind="stable")
+    return lessons.take(order), order
+
+
+@kernel
+def _sample(
+    rows: np.ndarray, starts: np.ndarray, at: np.ndarray, owners: np.ndarray, keys: np.ndarray, seed: int, rate: float
+) -> np.ndarray:
+    """For the first event of each sampled moment, how many events of its user have that timestamp; otherwise 0.
+
+    Only a moment later than all that the user had before can be sampled: the models have learned nothing of it yet.
+    """
+    targets = np.zeros(len(at), np.int64)
+    old_after, run = False, 0
+    for event in range(len(at) - 1, -1, -1):
+        user, place = owners[event], at[event]
+        if event == len(at) - 1 or owners[event + 1] != user:
+            old_after, run = place + 1 < starts[user + 1], 0
+        elif at[event + 1] != place + 1:
+            old_after = True
+        run += 1
+        if place == starts[user] or rows[place - 1]["ts"] < rows[place]["ts"]:
+            if not old_after and uniform(keys[event] ^ seed, rows[place]["ts"]) < rate:
+                targets[event] = run
+            run = 0
+    return targets
+
+
+@kernel
+def _needed(
+    rows: np.ndarray, starts: np.ndarray, at: np.ndarray, owners: np.ndarray, sampled: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The range of each timeline that the lessons need."""
+    lows, highs = starts[1:].copy(), starts[1:].copy()
+    for event in range(len(at)):
+        user = owners[event]
+        reach = len(rows) if sampled[user] else _CLICK_HISTORY if np.isnan(rows[at[event]]["rating"]) else RECENT
+        lows[user], highs[user] = min(lows[user], max(at[event] - reach, starts[user])), at[event] + 1
+    return lows, highs

@@ -1,0 +1,20 @@
+"""The version of each stored format. Changing a layout means a new version here, and a way to read the old one."""
+
+from eddyrec.errors import StateError
+
+VERSIONS = {
+    "redis": 1,  # the keys, and each stage's head
+    "user": 1,  # a user's profile and archive
+    "model": 1,  # the pages of the item model
+    "list": 1,  # the JSON that apps read
+    "wire": 1,  # records in the internal topics
+    "file": 1,  # a saved Recommender
+}
+
+
+def check_version(kind: str, found: object) -> None:
+    if found != VERSIONS[kind]:
+        raise StateError(
+            f"Found {kind} data in format {found}, but this release reads format {VERSIONS[kind]}. "
+            "Run the release that wrote it, or a newer one. Nothing was changed."
+        )

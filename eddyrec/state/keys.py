@@ -1,0 +1,37 @@
+"""The name of every Redis key. Keys that one commit writes share a hash tag."""
+
+from dataclasses import dataclass
+
+STAMP_FIELD = "stamp"  # among the model's pages: which checkpoint they are
+
+
+@dataclass(frozen=True)
+class Keys:
+    prefix: str
+
+    @property
+    def meta(self) -> str:
+        return f"{self.prefix}:meta"
+
+    @property
+    def trending(self) -> str:
+        return f"{self.prefix}:trending"
+
+    @property
+    def hidden(self) -> str:
+        return f"{self.prefix}:hidden"
+
+    def recs(self, user_id: str) -> str:
+        return f"{self.prefix}:recs:{user_id}"
+
+    def route(self, topic: str, partition: int) -> str:
+        """The head of one partition of an input topic."""
+        return f"{self.prefix}:route:{topic}:{partition}"
+
+    def shard(self, shard: int, part: str) -> str:
+        """`part` is head, users, archives, dirty or refresh."""
+        return f"{self.prefix}:{{shard{shard}}}:{part}"
+
+    def model(self, part: str) -> str:
+        """`part` is head, pages or changes."""
+        return f"{self.prefix}:{{model}}:{part}"

@@ -1,0 +1,83 @@
+"""The item model as named pages of bytes, so that a checkpoint writes only what changed.
+
+`table/T` holds a table's size, `column/T/C/N` the Nth page of a column, and `array/A` a whole small array. Pages are
+LZ4 blocks of the raw little-endian values, or of a MessagePack list where the column holds names.
+"""
+
+from collections.abc import Mapping
+
+import lz4.block
+import msgspec
+import numpy as np
+
+from eddyrec.errors import StateError
+from eddyrec.models.arrays import objects
+from eddyrec.models.tables import Column, Memory
+from eddyrec.state.formats import VERSIONS, check_version
+
+_PAGE_BYTES = 1024
+
+
+def _page_rows(column: Column) -> int:
+    return max(_PAGE_BYTES // column.values.itemsize, 1)
+
+
+def dump(memory: Memory, *, changed_only: bool) -> dict[str, bytes]:
+    """All pages, or those that changed since the last such call."""
+    pages = {f"array/{name}": lz4.block.compress(array.tobytes()) for name, array in memory.arrays.items()}
+    pages["format"] = b"%d" % VERSIONS["model"]
+    for table_name, table in memory.tables.items():
+        pages[f"table/{table_name}"] = b"%d" % table.size
+        for name, column in table.columns.items():
+            rows, values, stem = _page_rows(column), column.values[: table.size], f"column/{table_name}/{name}/"
+            if changed_only:
+                changed = np.flatnonzero(column.changed)
+                column.changed[changed] = False
+                numbers = np.unique(changed // rows).tolist()
+            else:
+                numbers = list(range(-(-table.size // rows)))
+            if values.dtype == object:
+                for number in numbers:
+                    names = values[number * rows : (number + 1) * rows].tolist()
+                    pages[f"{stem}{number}"] = lz4.block.compress(msgspec.msgpack.encode(names))
+            else:
+                data, size = values.view(np.uint8).data, rows * values.itemsize
+                for number in numbers:
+                    pages[f"{stem}{number}"] = lz4.block.compress(data[number * size : (number + 1) * size])
+    return pages
+
+
+def load(memory: Memory, pages: Mapping[str, bytes]) -> None:
+    """Lay `pages` over `memory`. Those of models that are switched off are passed over."""
+    if not pages:
+        return
+    check_version("model", int(pages.get("format", 0)))
+    sizes = {name: int(pages.get(f"table/{name}", table.size)) for name, table in memory.tables.items()}
+    for name, table in memory.tables.items():
+        table.reserve(sizes[name])
+    columns = {
+        f"column/{table_name}/{name}": column
+        for table_name, table in memory.tables.items()
+        for name, column in table.columns.items()
+    }
+    for name, page in pages.items():
+        stem, _, last = name.rpartition("/")
+        try:
+            if stem == "array" and last in memory.arrays:
+                array = memory.arrays[last]
+                array[...] = np.frombuffer(lz4.block.decompress(page), array.dtype).reshape(array.shape)
+            elif column := columns.get(stem):
+                _load_page(column, int(last) * _page_rows(column), lz4.block.decompress(page))
+        except (ValueError, lz4.block.LZ4BlockError) as error:
+            raise StateError(f"The stored item model is damaged at {name}: {error}") from error
+    for name, table in memory.tables.items():
+        table.extend(sizes[name])
+
+
+def _load_page(column: Column, row: int, data: bytes) -> None:
+    if column.values.dtype == object:
+        names = msgspec.msgpack.decode(data)
+        column.values[row : row + len(names)] = objects(names)
+    else:
+        low = row * column.values.itemsize
+        column.values.view(np.uint8).data[low : low + len(data)] = data

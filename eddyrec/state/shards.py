@@ -1,0 +1,82 @@
+"""Users' state in Redis, spread over shards."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from eddyrec.models.arrays import keys_of
+from eddyrec.state.connection import Redis
+from eddyrec.state.heads import Head, Writes
+from eddyrec.state.keys import Keys
+from eddyrec.state.users import StoredUsers, UserChanges
+
+
+def by_shard(user_keys: np.ndarray, shards: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Each shard that has some of these users, with their indices."""
+    homes = user_keys % shards
+    for shard in np.flatnonzero(np.bincount(homes)).tolist():
+        yield shard, np.flatnonzero(homes == shard)
+
+
+class OwnedShards:
+    """The profile stage's view. Every read proves ownership, so a deposed owner never teaches from another's state."""
+
+    def __init__(self, client: Redis, keys: Keys, shards: int, heads: Mapping[int, Head]) -> None:
+        self._client, self._keys, self._shards, self._heads = client, keys, shards, heads
+
+    def profiles(self, user_ids: np.ndarray) -> Sequence[bytes | None]:
+        return self._read("users", user_ids)
+
+    def archives(self, user_ids: np.ndarray) -> Sequence[bytes | None]:
+        return self._read("archives", user_ids)
+
+    def _read(self, part: str, user_ids: np.ndarray) -> list[bytes | None]:
+        groups = list(by_shard(keys_of(user_ids), self._shards))
+        pipeline = self._client.pipeline(transaction=False)
+        for shard, own in groups:
+            pipeline.hmget(self._keys.shard(shard, part), user_ids[own].tolist())
+            pipeline.hmget(self._heads[shard].key, ["token", "sequence"])
+        replies = pipeline.execute()
+        found = np.empty(len(user_ids), object)
+        for (shard, own), values, fence in zip(groups, replies[::2], replies[1::2], strict=True):
+            self._heads[shard].verify(*fence)
+            found[own] = np.fromiter(values, object, len(own))
+        return list(found.tolist())
+
+    def writes(self, changes: UserChanges) -> dict[int, Writes]:
+        """What each shard commits: the new state, and a mark that says which version still needs a list."""
+        writes: dict[int, Writes] = {}
+        for shard, own in by_shard(changes.user_keys, self._shards):
+            user_ids = changes.user_ids[own].tolist()
+            writes[shard] = {
+                self._keys.shard(shard, "users"): dict(zip(user_ids, changes.profiles[own].tolist(), strict=True)),
+                self._keys.shard(shard, "dirty"): dict(zip(user_ids, changes.versions[own].tolist(), strict=True)),
+                self._keys.shard(shard, "archives"): {
+                    user_id: changes.archives[user_id] for user_id in changes.archives.keys() & user_ids
+                },
+            }
+        return writes
+
+
+class Shards:
+    """Everyone else's view."""
+
+    def __init__(self, client: Redis, keys: Keys, shards: int) -> None:
+        self._client, self._keys, self._shards = client, keys, shards
+
+    def read(self, user_ids: Sequence[str]) -> StoredUsers:
+        """Each user's profile and archive, as of one instant."""
+        groups = [(shard, own.tolist()) for shard, own in by_shard(keys_of(user_ids), self._shards)]
+        pipeline = self._client.pipeline()
+        for shard, own in groups:
+            for part in ("users", "archives"):
+                pipeline.hmget(self._keys.shard(shard, part), [user_ids[n] for n in own])
+        replies = pipeline.execute()
+        places = np.argsort([n for _, own in groups for n in own]).tolist()
+        profiles, archives = ([value for values in replies[n::2] for value in values] for n in range(2))
+        return StoredUsers([profiles[place] for place in places], [archives[place] for place in places])
+
+    def scan(self, shard: int, part: str, cursor: int, count: int) -> tuple[int, list[str]]:
+        """About `count` user ids from a shard's "users" or "dirty", and the cursor to go on from; 0 at the end."""
+        cursor, found = self._client.hscan(self._keys.shard(shard, part), cursor, count=count)
+        return cursor, [user_id.decode() for user_id in found]
