@@ -1,0 +1,140 @@
+"""The command line. Each command imports what it needs, so that the others start quickly."""
+
+import enum
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from eddyrec.errors import EddyrecError, InputError
+
+if TYPE_CHECKING:
+    from eddyrec.client import Client
+
+app = typer.Typer(
+    help="A streaming recommender on Kafka, Faust and Redis.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Role = enum.StrEnum("Role", ["route", "profile", "learn", "rank"])
+Folder = Annotated[
+    Path | None, typer.Option("--dir", file_okay=False, help="The folder of `eddyrec up`.  [default: .eddyrec]")
+]
+Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.  [default: eddyrec.toml, if there is one]")]
+File = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A CSV or Parquet file.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DayFirst = Annotated[
+    bool | None,
+    typer.Option("--day-first/--month-first", help="How to read dates like 01/02/2024, if the file does not show it."),
+]
+
+
+def _client(folder: Path | None, config: Path | None) -> "Client":
+    from eddyrec.client import Client
+    from eddyrec.config import find_system
+
+    return Client(settings=find_system(folder, config))
+
+
+@app.command()
+def up(folder: Folder = None, config: Config = None) -> None:
+    """Run Kafka, Redis and the workers on this machine, until Ctrl-C."""
+    from eddyrec import display
+    from eddyrec.config import DEFAULT_DIR, read_settings
+    from eddyrec.local.system import running
+
+    with running(folder or DEFAULT_DIR, read_settings(config)) as (supervisor, settings):
+        display.serving(settings)
+        supervisor.run()
+
+
+@app.command()
+def worker(
+    role: Annotated[list[Role] | None, typer.Option(help="A stage to run; repeat for more.  [default: all]")] = None,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """Run the stages on your own Kafka and Redis, one process each, restarting any that dies."""
+    from eddyrec.config import find_system
+    from eddyrec.local.processes import Supervisor
+    from eddyrec.local.workers import start_workers
+
+    roles = list(dict.fromkeys(map(str, role or Role)))
+    with Supervisor() as supervisor:
+        start_workers(supervisor, find_system(folder, config), roles)
+        print(f"Running: {', '.join(roles)}.", flush=True)
+        supervisor.run()
+
+
+@app.command("import")
+def import_(
+    file: File,
+    items: Annotated[bool, typer.Option("--items", help="The file is a catalogue: item, and attributes.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until everything is learned and in the lists.")] = False,
+    day_first: DayFirst = None,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """Publish a file of events or items. Importing the same file again doubles nothing."""
+    from eddyrec.importing import import_file
+
+    with _client(folder, config) as client:
+        refused = import_file(client, file, items=items, wait=wait, day_first=day_first)
+    raise typer.Exit(1 if refused else 0)
+
+
+@app.command()
+def recommend(
+    user: Annotated[str, typer.Argument(help="A user's id. An unknown user gets what is trending.")],
+    k: Annotated[int, typer.Option("-k", "--k", help="How many items.")] = 10,
+    as_json: AsJson = False,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """Print a user's list."""
+    from eddyrec import display
+
+    with _client(folder, config) as client:
+        (display.as_json if as_json else display.recommendations)(client.recommend(user, k))
+
+
+@app.command()
+def status(as_json: AsJson = False, folder: Folder = None, config: Config = None) -> None:
+    """Print counts, lag and live quality."""
+    from eddyrec import display
+
+    with _client(folder, config) as client:
+        (display.as_json if as_json else display.status)(client.status())
+
+
+@app.command()
+def demo(folder: Folder = None) -> None:
+    """Stream 100,004 MovieLens ratings through a local system, and watch one click change a list."""
+    try:
+        from eddyrec.demo import run_demo
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"The demo needs {error.name}: install eddyrec with its `demo` extra, or run `make demo`."
+        ) from None
+
+    run_demo(folder)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)
+    # Set even for SIGINT, which a shell tells its background jobs to ignore.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    try:
+        app()
+    except (EddyrecError, OSError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,114 @@
+"""A running system, from Python."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import redis
+from kafka.errors import KafkaError
+
+from eddyrec.config import Settings, find_system
+from eddyrec.errors import UnavailableError
+from eddyrec.inputs import requests
+from eddyrec.state.connection import Redis, connect
+from eddyrec.state.keys import Keys
+from eddyrec.state.lists import Lists, Recommendation
+from eddyrec.streams.status import Status, read_status
+from eddyrec.streams.topics import Admin, Topics
+
+if TYPE_CHECKING:
+    from eddyrec.streams.producer import Producer
+
+
+@contextmanager
+def _servers() -> Iterator[None]:
+    try:
+        yield
+    except (redis.RedisError, KafkaError) as error:
+        raise UnavailableError(f"A server failed: {type(error).__name__}: {error}") from error
+
+
+class Client:
+    """Publishes to Kafka and reads from Redis. Connections are made on first use.
+
+    The system is found as the commands find it: in `dir`, else through EDDYREC_KAFKA and EDDYREC_REDIS or
+    eddyrec.toml, else in ./.eddyrec.
+    """
+
+    def __init__(self, dir: str | Path | None = None, *, settings: Settings | None = None) -> None:
+        self.settings = settings or find_system(None if dir is None else Path(dir))
+        self.topics = Topics(self.settings)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for name in ("producer", "_admin", "_redis"):
+            if name in self.__dict__:
+                self.__dict__.pop(name).close()
+
+    def learn(self, events: Any) -> None:
+        """Publish what `Recommender.learn` takes, and return once Kafka has it. If any row is bad, none is sent."""
+        from eddyrec.inputs import frames, lines  # reading a list needs neither pandas nor numba
+
+        encoded = lines.of_events(events)
+        frames.raise_first(encoded.refusals)
+        with _servers():
+            self.producer.publish(self.topics.events, encoded.lines)
+
+    def add_items(self, items: Any) -> None:
+        """Publish what `Recommender.add_items` takes."""
+        from eddyrec.inputs import frames, lines
+
+        encoded = lines.of_items(items)
+        frames.raise_first(encoded.refusals)
+        with _servers():
+            self.producer.publish(self.topics.items, encoded.lines)
+
+    def recommend(self, user: str | int, k: int = 10) -> list[Recommendation]:
+        """The first `k` items of the user's stored list, else of trending. A list holds `list_size` items."""
+        user_id, k = requests.identifier("user", user), requests.list_length(k)
+        with _servers():
+            ranked = Lists(self._redis, Keys(self.settings.prefix)).read(user_id)
+        return ranked.recommendations()[:k] if ranked else []
+
+    def status(self) -> Status:
+        with _servers():
+            return read_status(self.settings, self._redis, self._admin)
+
+    def wait(self, timeout_s: float = 60, on_status: Callable[[Status], None] = lambda _: None) -> Status:
+        """Wait until all that was published is learned and in the lists. Gives up after `timeout_s` without progress."""
+        last, deadline = None, 0.0
+        while True:
+            on_status(status := self.status())
+            if not status.lag_events and not status.lists_pending:
+                return status
+            if status != last:
+                last, deadline = status, time.monotonic() + timeout_s
+            elif time.monotonic() > deadline:
+                raise UnavailableError(
+                    f"No progress for {timeout_s:g} s, with {status.lag_events:,} events and {status.lists_pending:,} "
+                    "lists to go. Are the workers running? Nothing is lost: they go on when started."
+                )
+            time.sleep(0.1)
+
+    @cached_property
+    def producer(self) -> "Producer":
+        from eddyrec.streams.producer import Producer
+
+        self._admin.create(self.topics)
+        return Producer(self.settings.kafka)
+
+    @cached_property
+    def _redis(self) -> Redis:
+        return connect(self.settings.redis)
+
+    @cached_property
+    def _admin(self) -> Admin:
+        return Admin(self.settings.kafka)

@@ -1,0 +1,84 @@
+"""What the commands print. Users' text is shown as text: never as markup, nor as terminal codes."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from eddyrec.config import Settings
+    from eddyrec.state.lists import Recommendation
+    from eddyrec.streams.status import Status
+
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
+
+
+def plain(text: str) -> str:
+    r"""`text` with control characters spelled out.
+
+    >>> plain("a\x1b[2Jb")
+    'a\\x1b[2Jb'
+    """
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def progress() -> Progress:
+    columns = (TextColumn("{task.description:<10}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    return Progress(*columns, console=err)
+
+
+def table(*headings: str, right: Sequence[int] = ()) -> Table:
+    made = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for n, heading in enumerate(headings):
+        made.add_column(heading, justify="right" if n in right else "left", overflow="fold")
+    return made
+
+
+def as_json(value: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def serving(settings: "Settings") -> None:
+    out.print(
+        f"eddyrec is up. Ctrl-C stops it; the data stays.\n"
+        f"  Kafka  {settings.kafka}  (publish to {', '.join([f'{settings.prefix}.events', *settings.topics])})\n"
+        f"  Redis  {settings.redis}  (GET {settings.prefix}:recs:<user>, else {settings.prefix}:trending)",
+        soft_wrap=True,
+    )
+
+
+def recommendations(found: Sequence["Recommendation"]) -> None:
+    if not found:
+        err.print("Nothing to recommend yet: there are no items that this user has not seen.")
+        return
+    shown = table("#", "item", "score", "reason", right=(0, 2))
+    for place, own in enumerate(found, 1):
+        shown.add_row(str(place), plain(own.item), f"{own.score:.3f}", plain(own.reason))
+    out.print(shown)
+
+
+def status(found: "Status") -> None:
+    shown = table("figure", "value", right=(1,))
+    for name, value in msgspec.structs.asdict(found).items():
+        if isinstance(value, int):
+            shown.add_row(name, f"{value:,}")
+        elif name == "lag_by_stage":
+            for stage, events in value.items():
+                shown.add_row(f"  {stage}", f"{events:,}")
+    out.print(shown)
+    ndcg: Mapping[str, float] = found.quality.get("ndcg", {})
+    if ndcg:
+        shown = table("live quality", "NDCG@10", right=(1,))
+        for name, value in ndcg.items():
+            shown.add_row(name, f"{value:.4f}")
+        out.print(
+            "",
+            shown,
+            f"{found.quality['scored']:,} events scored; {found.quality['drifts']} drifts detected.",
+            sep="\n",
+        )

@@ -1,0 +1,51 @@
+"""`eddyrec import`: publishes a file, with progress."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+from rich.progress import Progress
+
+from eddyrec import display
+from eddyrec.client import Client
+from eddyrec.inputs import files, lines
+from eddyrec.streams.status import Status
+
+_SHOWN_REFUSALS = 10
+
+
+def import_file(client: Client, path: Path, *, items: bool, wait: bool, day_first: bool | None) -> int:
+    """Publish the rows that are valid, report the others, and return how many those were."""
+    with display.err.status(f"Reading {display.plain(path.name)}"):
+        frame = files.read_file(path, client.settings.fields, items=items)
+        encoded = lines.of_items(frame) if items else lines.of_events(frame, day_first)
+    with display.progress() as bars:
+        task = bars.add_task("Published", total=len(frame))
+        # A catalogue is not marked as seen: importing an earlier one again is a way back to it.
+        topic, digest = (client.topics.items, 0) if items else (client.topics.events, files.digest(path))
+        client.producer.publish(topic, encoded.lines, digest, lambda count: bars.advance(task, count))
+        if wait:
+            follow(client, bars)
+    print(f"Published {len(frame) - len(encoded.refusals):,} {'items' if items else 'events'}.")
+    report_refusals(frame, encoded.refusals)
+    return len(encoded.refusals)
+
+
+def follow(client: Client, bars: Progress) -> None:
+    """Show the stages catching up, until they have."""
+    learned, lists = bars.add_task("Learned", total=None), bars.add_task("Lists", total=None)
+
+    def show(status: Status) -> None:
+        bars.update(learned, completed=status.events_learned, total=status.events_learned + status.lag_events)
+        bars.update(lists, completed=status.users - status.lists_pending, total=status.users)
+
+    client.wait(on_status=show)
+
+
+def report_refusals(frame: pd.DataFrame, refusals: Mapping[int, str]) -> None:
+    if refusals:
+        display.err.print(f"Refused {len(refusals):,} of {len(frame):,} rows:")
+        for n in sorted(refusals)[:_SHOWN_REFUSALS]:
+            display.err.print(f"  row {frame.index[n]}: {display.plain(refusals[n])}")
+        if len(refusals) > _SHOWN_REFUSALS:
+            display.err.print(f"  and {len(refusals) - _SHOWN_REFUSALS:,} more")

@@ -1,0 +1,110 @@
+"""A real single-node Kafka and a real Redis, on loopback, with their data in one folder."""
+
+import base64
+import json
+import socket
+import subprocess
+import uuid
+from contextlib import ExitStack
+from pathlib import Path
+
+import redis
+
+from eddyrec.errors import UnavailableError
+from eddyrec.local import tools
+from eddyrec.local.processes import Child, Supervisor
+from eddyrec.streams.topics import Admin
+
+_HOST = "127.0.0.1"
+# The second compiler tier and a parallel collector take more from two cores than they give a small broker.
+_JVM = ("-Xms256m", "-Xmx768m", "-XX:+UseSerialGC", "-Xmn64m", "-XX:TieredStopAtLevel=1", "-Dlog4j2.level=WARN")
+_PROPERTIES = """\
+process.roles=broker,controller
+node.id=1
+controller.quorum.voters=1@{host}:{controller}
+controller.listener.names=CONTROLLER
+listeners=PLAINTEXT://{host}:{kafka},CONTROLLER://{host}:{controller}
+advertised.listeners=PLAINTEXT://{host}:{kafka}
+log.dirs=data
+auto.create.topics.enable=false
+group.initial.rebalance.delay.ms=0
+offsets.topic.num.partitions=1
+offsets.topic.replication.factor=1
+transaction.state.log.num.partitions=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+share.coordinator.state.topic.replication.factor=1
+share.coordinator.state.topic.min.isr=1
+log.cleaner.dedupe.buffer.size=16777216
+log.segment.bytes=268435456
+"""
+
+
+class Servers:
+    """Starts both under `supervisor`. They keep their ports from one start to the next, while those are free."""
+
+    def __init__(self, folder: Path, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        redis_server, java, jars = tools.program("redis-server"), tools.program("java"), tools.kafka_jars()
+        ports = _ports(folder / "ports.json")
+        self.kafka, self.redis = f"{_HOST}:{ports['kafka']}", f"redis://{_HOST}:{ports['redis']}/0"
+        homes = {name: folder.resolve() / name for name in ("kafka", "redis")}
+        for home in homes.values():
+            home.mkdir(exist_ok=True)
+
+        options = ["--bind", _HOST, "--port", str(ports["redis"]), "--appendonly", "yes", "--save", ""]
+        self.redis_child = supervisor.start(_server("Redis", [redis_server, *options], homes["redis"]))
+
+        (homes["kafka"] / "server.properties").write_text(_PROPERTIES.format(host=_HOST, **ports))
+        run_java: list[str | Path] = [java, *_JVM, "-cp", jars / "*"]
+        if not (homes["kafka"] / "data" / "meta.properties").exists():
+            cluster_id = "e" + base64.urlsafe_b64encode(uuid.uuid4().bytes).decode()[1:22]
+            command = [*run_java, "kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", "server.properties"]
+            done = subprocess.run(command, cwd=homes["kafka"], capture_output=True, text=True, check=False)
+            if done.returncode:
+                raise UnavailableError(f"Kafka could not format {homes['kafka']}: {done.stdout}{done.stderr}")
+        self.kafka_child = supervisor.start(
+            _server("Kafka", [*run_java, "kafka.Kafka", "server.properties"], homes["kafka"])
+        )
+
+    def wait(self) -> None:
+        """Wait until both answer. Much data takes a while to load."""
+        self._supervisor.wait_until(self._redis_answers, "Redis", 600)
+        self._supervisor.wait_until(self._kafka_answers, "Kafka", 600)
+
+    def _redis_answers(self) -> bool:
+        try:
+            with redis.Redis.from_url(self.redis, retry=None) as client:
+                return bool(client.ping())
+        except redis.RedisError:
+            return False
+
+    def _kafka_answers(self) -> bool:
+        host, _, port = self.kafka.partition(":")
+        try:
+            socket.create_connection((host, int(port)), timeout=1).close()
+            Admin(self.kafka).close()
+        except (OSError, UnavailableError):
+            return False
+        return True
+
+
+def _server(name: str, command: list[str | Path], home: Path) -> Child:
+    return Child(name, command, log_file=home / "log.txt", folder=home, own_session=True, grace_s=30)
+
+
+def _ports(file: Path) -> dict[str, int]:
+    wanted = json.loads(file.read_text()) if file.exists() else {}
+    ports = {}
+    with ExitStack() as held:
+        for name in ("kafka", "controller", "redis"):
+            probe = held.enter_context(socket.socket())
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                probe.bind((_HOST, wanted.get(name, 0)))
+            except OSError:
+                probe.bind((_HOST, 0))
+            probe.listen()
+            ports[name] = probe.getsockname()[1]
+    file.write_text(json.dumps(ports))
+    return ports

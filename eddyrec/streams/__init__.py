@@ -1,0 +1,1 @@
+"""Kafka and Faust: topics, the agents of each stage, and the producer."""

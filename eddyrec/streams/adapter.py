@@ -1,0 +1,269 @@
+"""Runs a stage as a Faust agent. Every use of Faust's and aiokafka's private interfaces is in this module.
+
+Stock Faust makes several asyncio tasks for each record, and acknowledges records whose handler failed. Here the
+consumer hands the agent one message for each step, which holds many records, and Faust keeps no offsets: before every
+fetch the consumer is moved to where the stage says it is. So a message that Faust drops in a rebalance is simply
+fetched again.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import time
+from collections.abc import AsyncIterable, Mapping
+from typing import Any
+
+import faust
+from aiokafka import AIOKafkaProducer, ConsumerRecord, TopicPartition
+from aiokafka.errors import KafkaError, NoOffsetForPartitionError
+from faust.transport.drivers import aiokafka as driver
+
+from eddyrec.errors import UnavailableError
+from eddyrec.streams.backlog import Backlog, Chunk, Step
+from eddyrec.streams.stage import Output, Record, Stage
+from eddyrec.streams.topics import MAX_INTERNAL_RECORD_BYTES, Partition
+
+log = logging.getLogger(__name__)
+
+_SESSION_TIMEOUT_S = 6  # the least that brokers allow by default; a dead worker's partitions idle this long
+_REQUEST_TIMEOUT_S = 30
+_FETCH_WAIT_S = 0.25
+_CHECK_S = 1.0
+_STALL_S = 120
+
+
+class Runner:
+    """One stage's side of the Faust app: what to fetch, and what to do with it."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.backlog = Backlog(stage.step_bytes)
+        self.lock = asyncio.Lock()  # held while the stage or its heads are in use
+        self.taken = asyncio.Event()  # the agent has the step that was handed to Faust
+        self.offsets: dict[Partition, int] = {}
+        self.polled_at = time.monotonic()
+        self.producer = AIOKafkaProducer(
+            bootstrap_servers=stage.settings.kafka,
+            enable_idempotence=True,
+            max_request_size=MAX_INTERNAL_RECORD_BYTES,
+            max_batch_size=1_000_000,
+            request_timeout_ms=_REQUEST_TIMEOUT_S * 1000,
+        )
+
+    async def own(self, partitions: set[Partition]) -> dict[Partition, int]:
+        async with self.lock:
+            self.offsets = self.stage.own(partitions)
+        return self.backlog.align(self.offsets)
+
+    async def process(self, step: Step) -> None:
+        async with self.lock:
+            self.taken.set()
+            if all(self.offsets.get(partition) == chunk.start for partition, chunk in step.items()):
+                await self._deliver(self.stage.process(step))
+                self.offsets |= {partition: chunk.end for partition, chunk in step.items()}
+
+    async def _deliver(self, output: Output) -> None:
+        """The commit order: output is acknowledged by Kafka first, and only then is its cause marked as done."""
+        # An idempotent producer would try for ever, and a send that is given up must not be followed by another.
+        async with asyncio.timeout(2 * _REQUEST_TIMEOUT_S):
+            await asyncio.gather(*await self._send(output.records))
+        if output.commits:
+            self.stage.store.commit(output.commits)
+        for sent in await self._send(output.hints):
+            sent.add_done_callback(lambda done: done.cancelled() or done.exception())
+
+    async def _send(self, records: list[Record]) -> list[asyncio.Future[Any]]:
+        now_ms = int(time.time() * 1000)  # one time for all, by which the next stage keeps its partitions level
+        return [
+            await self.producer.send(own.topic, own.value, own.key, own.partition, now_ms, list(own.headers))
+            for own in records
+        ]
+
+    async def tick_for_ever(self) -> None:
+        while True:
+            async with self.lock:
+                pause_s = self.stage.tick()
+            # Even with more to do, the consumer's thread gets a turn, so that new records come first.
+            await asyncio.sleep(max(pause_s, 0.0005))
+
+
+class _Consumer(driver.Consumer):
+    runner: Runner
+    _numbers = itertools.count()
+
+    async def seek_to_committed(self) -> Mapping[Any, int]:
+        return {}
+
+    def verify_event_path(self, now: float, tp: Any) -> None:
+        """Faust's warnings about slow commits do not apply: it commits nothing."""
+
+    async def _getmany(self, active_partitions: set[Any], timeout: float) -> dict[Any, list[ConsumerRecord]]:
+        runner = self.runner
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await runner.taken.wait()
+        runner.taken.set()
+        runner.polled_at = time.monotonic()
+        cursors = await runner.own(self.partitions())
+        if runner.backlog.hungry:
+            runner.backlog.add(await self._thread.call_thread(self._fetch, cursors))
+        if not self.flow_active or not (step := runner.backlog.take()):
+            return {}
+        runner.taken.clear()
+        topic, partition = next(iter(step))
+        return {
+            faust.types.TP(topic, partition): [
+                ConsumerRecord(topic, partition, next(self._numbers), 0, 0, None, step, None, 0, 0, ())
+            ]
+        }
+
+    def partitions(self) -> set[Partition]:
+        return {(tp.topic, tp.partition) for tp in self.assignment()}
+
+    async def _fetch(self, cursors: Mapping[Partition, int]) -> Step:
+        """In the consumer's thread: the records from `cursors` on, or none if the assignment changed meanwhile."""
+        consumer = self._thread._consumer
+        assignment = consumer._subscription.subscription.assignment
+        if assignment is None or not assignment.active or assignment.tps != cursors.keys():
+            await asyncio.sleep(0.01)
+            return {}
+        states = {partition: assignment.state_value(partition) for partition in cursors}
+        for partition, state in states.items():
+            if not state.has_valid_position or state.position != cursors[partition]:
+                consumer.seek(TopicPartition(*partition), cursors[partition])
+        try:
+            fetched = await consumer.getmany(timeout_ms=_FETCH_WAIT_S * 1000)
+        except NoOffsetForPartitionError:  # raised for a new assignment, before we could seek
+            return {}
+        if not assignment.active:
+            return {}
+        return {
+            partition: Chunk(
+                cursors[partition], state.position, fetched.get(partition, []), state.position < (state.lso or 0)
+            )
+            for partition, state in states.items()
+        }
+
+    def _new_consumer_thread(self) -> Any:
+        return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+
+    async def housekeep(self, offsets: Mapping[Partition, int]) -> None:
+        """In the consumer's thread: tell Kafka's lag tools where we are, and wake a coordinator parked by an error."""
+        consumer = self._thread._consumer
+        try:
+            consumer._coordinator.check_errors()
+            if offsets:
+                async with asyncio.timeout(_SESSION_TIMEOUT_S):
+                    await consumer.commit({TopicPartition(*partition): offset for partition, offset in offsets.items()})
+        except (KafkaError, TimeoutError) as error:
+            log.debug("Could not report offsets to Kafka: %r", error)
+
+    async def leave(self) -> None:
+        """Leave the group, so that others need not wait for the session to time out."""
+        with contextlib.suppress(Exception):
+            async with asyncio.timeout(1):
+                await self._thread.call_thread(self._thread._consumer._coordinator._maybe_leave_group)
+
+
+class _ConsumerThread(driver.AIOKafkaConsumerThread):
+    def _create_worker_consumer(self, transport: Any) -> Any:
+        consumer = super()._create_worker_consumer(transport)
+        # Faust has no settings for these. All that is fetched is taken at once, so a fetch never has to leave a
+        # partition out and wait on the idle ones.
+        consumer._isolation_level = "read_committed"
+        consumer._fetch_max_wait_ms = int(_FETCH_WAIT_S * 1000)
+        consumer._consumer_timeout = 1.0
+        return consumer
+
+
+class _Transport(driver.Transport):
+    Consumer = _Consumer
+
+
+class _Steps(faust.Schema):
+    """A message's value is a step, and needs no decoding."""
+
+    def loads_key(self, app: Any, message: Any, **_: Any) -> None:
+        return None
+
+    def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
+        return message.value
+
+
+class _App(faust.App):
+    class BootStrategy(faust.App.BootStrategy):
+        enable_kafka_producer = False  # it is not idempotent; the runner has its own
+        enable_web = False
+
+    def _new_transport(self) -> Any:
+        return _Transport(self.conf.broker_consumer, self)
+
+    def _create_directories(self) -> None:
+        """There are no tables to keep on disk."""
+
+
+async def run(stage: Stage, group: str, on_ready: Any, stop: asyncio.Event) -> None:
+    """Run `stage` in the consumer group `group` until `stop` is set. Any failure is raised, before it is committed."""
+    runner = Runner(stage)
+    app = _App(
+        group,
+        broker=[f"kafka://{server.strip()}" for server in stage.settings.kafka.split(",")],
+        loop=asyncio.get_running_loop(),
+        web_enabled=False,
+        topic_disable_leader=True,
+        topic_allow_declare=False,
+        table_standby_replicas=0,  # selects the round-robin assignor
+        stream_wait_empty=False,
+        stream_recovery_delay=0,
+        consumer_auto_offset_reset="none",
+        consumer_metadata_max_age_ms=30_000,
+        broker_client_id=group,
+        broker_session_timeout=_SESSION_TIMEOUT_S,
+        broker_heartbeat_interval=1,
+        broker_rebalance_timeout=20,
+        broker_request_timeout=_REQUEST_TIMEOUT_S,
+    )
+    failure: asyncio.Future[None] = asyncio.Future()
+
+    @app.agent(app.topic(*stage.inputs, schema=_Steps(), acks=False), name=group)
+    async def agent(steps: AsyncIterable[Step]) -> None:
+        async for step in steps:
+            try:
+                await runner.process(step)
+            except Exception as error:  # Faust would restart the agent and carry on
+                await runner.lock.acquire()
+                failure.set_exception(error)
+                await asyncio.Future()
+
+    app.finalize()
+    consumer = app.consumer
+    consumer.runner = runner
+    await runner.producer.start()
+    await app.start()
+    tasks = [asyncio.create_task(job) for job in (runner.tick_for_ever(), _watch(app, runner, on_ready), stop.wait())]
+    done, _ = await asyncio.wait([failure, *tasks], return_when=asyncio.FIRST_COMPLETED)
+    for task in tasks:
+        task.cancel()
+    await consumer.leave()
+    done.pop().result()
+
+
+async def _watch(app: Any, runner: Runner, on_ready: Any) -> None:
+    consumer, reported = app.consumer, {}
+    while not app.crashed:
+        partitions = consumer.partitions()
+        if app.tables.recovery.completed.is_set() and not app.rebalancing and partitions == runner.offsets.keys():
+            on_ready()
+        if not partitions:  # Faust does not poll then, so it cannot tell us to let go
+            runner.polled_at = time.monotonic()
+            await runner.own(partitions)
+        elif time.monotonic() > runner.polled_at + _STALL_S:
+            raise UnavailableError(f"The consumer has not polled for {_STALL_S} s.")
+        async with runner.lock:
+            runner.stage.check()
+            moved = dict(runner.offsets.items() - reported.items())
+        reported = dict(runner.offsets)
+        await consumer._thread.call_thread(consumer.housekeep, moved)
+        await asyncio.sleep(_CHECK_S)
+    raise app.crash_reason or UnavailableError("Faust stopped.")

@@ -1,0 +1,75 @@
+"""The learn stage on Kafka and Redis: the one writer of the item model."""
+
+import time
+
+import msgspec
+
+from eddyrec.models.arrays import ItemUpdates, Lessons
+from eddyrec.stages.learn import learn, live_quality
+from eddyrec.state.checkpoints import StoredModel
+from eddyrec.state.lists import Lists
+from eddyrec.streams import wire
+from eddyrec.streams.backlog import Step
+from eddyrec.streams.stage import FencedStage, Output
+from eddyrec.streams.topics import Partition
+
+_CHECKPOINT_S = 0.5
+_QUIET_S = 0.2
+_CHECKPOINT_SHARE = 0.05  # of the time; checkpoints of a busy, wide catalogue come less often
+
+
+class Learn(FencedStage):
+    _model: StoredModel
+
+    @property
+    def inputs(self) -> list[str]:
+        return [self.topics.lessons]
+
+    def head_key(self, partition: Partition) -> str:
+        return self.keys.model("head")
+
+    def own(self, partitions: set[Partition]) -> dict[Partition, int]:
+        had = bool(self.heads)
+        offsets = super().own(partitions)
+        if self.heads and not had:
+            # Only after the claim is the stored model sure to match the stored offset.
+            self._model = StoredModel(self.client, self.keys, self.settings.model)
+            self._model.follow()
+            self._quality = live_quality(self._model.ensemble)
+            self._unsaved, self._saved_at, self._pause_s = False, 0.0, _CHECKPOINT_S
+        return offsets
+
+    def process(self, step: Step) -> Output:
+        ((partition, chunk),) = step.items()
+        head, ensemble = self.heads[partition], self._model.ensemble
+        for record in chunk.records:
+            message: Lessons | ItemUpdates = wire.decode(record.value, wire.LESSONS)
+            if len(new := head.marks.admit_together(message.origins)) < len(message):
+                message = message.take(new)
+            if isinstance(message, Lessons):
+                learn(ensemble, message, self._quality.update)
+            else:
+                ensemble.catalogue.update(message)
+                flags = zip(message.item_ids, message.hidden, strict=True)
+                Lists(self.client, self.keys).hide({item_id: hidden for item_id, hidden in flags if hidden is not None})
+        self.advance(step)
+        self._unsaved, self._learned_at = True, time.monotonic()
+        self.tick()
+        return Output()
+
+    def tick(self) -> float:
+        if self.heads and self._unsaved:
+            now = time.monotonic()
+            # A long pause is for keeping up. Once nothing more comes, the last events need not wait for it.
+            if now >= self._saved_at + (_CHECKPOINT_S if now > self._learned_at + _QUIET_S else self._pause_s):
+                self._checkpoint()
+        return _QUIET_S
+
+    def _checkpoint(self) -> None:
+        (head,), started = self.heads.values(), time.monotonic()
+        head.progress.counts["learned"] = self._model.ensemble.learned
+        head.progress.counts["items"] = self._model.ensemble.memory.items.size
+        head.progress.note = msgspec.json.encode(self._quality.figures())
+        self.store.commit([(head, self._model.checkpoint(head))])
+        self._unsaved, self._saved_at = False, time.monotonic()
+        self._pause_s = max(_CHECKPOINT_S, (self._saved_at - started) / _CHECKPOINT_SHARE)

@@ -1,0 +1,63 @@
+"""Publishes events and items, many to a record."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from kafka import KafkaProducer
+from kafka.errors import KafkaError
+
+from eddyrec.errors import UnavailableError
+from eddyrec.streams.wire import BATCH_HEADER
+
+_RECORD_BYTES = 250_000
+_RECORDS_IN_FLIGHT = 16
+
+
+class Producer:
+    """An idempotent kafka-python producer that returns once Kafka has everything."""
+
+    def __init__(self, servers: str) -> None:
+        self._producer = KafkaProducer(
+            bootstrap_servers=servers, allow_auto_create_topics=False, metrics_enabled=False, max_block_ms=20_000
+        )
+
+    def close(self) -> None:
+        self._producer.close(timeout=5)
+
+    def publish(
+        self, topic: str, lines: Iterable[bytes], file: int = 0, on_progress: Callable[[int], None] = lambda _: None
+    ) -> None:
+        """Send JSON lines, in order, to one partition. With a `file` digest, each line is taken once ever.
+
+        An empty line is skipped but keeps its number. `on_progress` hears how many more lines Kafka has.
+        """
+        in_flight: list[tuple[Any, int]] = []
+        first, key = 0, b"%d" % (file or id(self))
+        try:
+            for group in _grouped(lines):
+                header = b"%d:%d" % (file, first) if file else b""
+                sent = self._producer.send(topic, b"\n".join(group), key, headers=[(BATCH_HEADER, header)])
+                in_flight.append((sent, len(group)))
+                first += len(group)
+                # A file's later lines must not arrive if earlier ones failed: they would cover them for good.
+                while len(in_flight) > (0 if file else _RECORDS_IN_FLIGHT):
+                    sent, count = in_flight.pop(0)
+                    sent.get()
+                    on_progress(count)
+            for sent, count in in_flight:
+                sent.get()
+                on_progress(count)
+        except KafkaError as error:
+            raise UnavailableError(f"Kafka did not take everything sent to {topic}: {error}") from error
+
+
+def _grouped(lines: Iterable[bytes]) -> Iterator[list[bytes]]:
+    group, size = list[bytes](), 0
+    for line in lines:
+        group.append(line)
+        size += len(line) + 1
+        if size >= _RECORD_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

@@ -1,0 +1,67 @@
+"""The profile stage on Kafka and Redis: the one writer of a shard's users."""
+
+import time
+
+import numpy as np
+
+from eddyrec.models.arrays import Events
+from eddyrec.stages.profile import profile, sample_rate
+from eddyrec.state.shards import OwnedShards, by_shard
+from eddyrec.streams import wire
+from eddyrec.streams.backlog import Step
+from eddyrec.streams.stage import FencedStage, Output, Record
+from eddyrec.streams.topics import Partition
+
+_LIVE_MS = 300_000
+_QUIET_STEP_EVENTS = 500  # a step this small is no backfill, whatever its events' times
+
+
+class Profile(FencedStage):
+    step_bytes = 400_000
+
+    @property
+    def inputs(self) -> list[str]:
+        return [self.topics.by_user]
+
+    def head_key(self, partition: Partition) -> str:
+        return self.keys.shard(partition[1], "head")
+
+    def process(self, step: Step) -> Output:
+        self.advance(step)
+        heads = {partition[1]: self.heads[partition] for partition in step}
+        batches = [self._admit(partition, chunk.records) for partition, chunk in step.items() if chunk.records]
+        if not any(map(len, batches)):
+            return Output(commits=[(head, {}) for head in heads.values()])
+        events, shards = Events.join(batches), self.settings.shards
+        users = OwnedShards(self.client, self.keys, shards, heads)
+        sampled = np.mean([head.progress.counts.get("sampled", 0) for head in self.heads.values()]) * shards
+        profiled = profile(events, users, self.settings.model, sample_rate(int(sampled)))
+        lessons, writes = profiled.lessons, users.writes(profiled.changes)
+
+        output = Output(commits=[(head, writes.get(shard, {})) for shard, head in heads.items()])
+        if len(lessons):
+            output.records.append(Record(self.topics.lessons, 0, wire.encode(lessons)))
+        offered = np.bincount(events.user_keys % shards, minlength=shards)
+        live = (events.rows["ts"] > time.time() * 1000 - _LIVE_MS) | (len(events) <= _QUIET_STEP_EVENTS)
+        for shard, own in by_shard(lessons.user_keys, shards):
+            heads[shard].progress.count("applied", len(own))
+            heads[shard].progress.count("sampled", int(np.count_nonzero(lessons.targets[own])))
+            offered[shard] -= len(own)
+            fresh = profiled.fresh[own]
+            if waiting := list(dict.fromkeys(events.user_ids[fresh[live[fresh]]].tolist())):
+                output.hints.append(Record(self.topics.changed, shard, wire.encode(waiting)))
+        for shard, head in heads.items():
+            head.progress.count("duplicate", int(offered[shard]))
+        return output
+
+    def _admit(self, partition: Partition, records: list) -> Events:
+        """The events in `records` that this shard has not had, with their place in it as their origin."""
+        batches = [wire.decode(record.value, wire.EVENTS) for record in records]
+        events, head = Events.join(batches), self.heads[partition]
+        # What route sent again after a crash is no duplicate of the producer's, so it is not counted as one.
+        new = head.marks.admit(events.origins)
+        kept = new[head.marks.admit(events.file_origins.take(new))]
+        head.progress.count("duplicate", len(new) - len(kept))
+        offsets = np.repeat([record.offset for record in records], list(map(len, batches)))
+        events.origins = self.origins(partition, offsets, np.concatenate([np.arange(len(batch)) for batch in batches]))
+        return events if len(kept) == len(events) else events.take(kept)

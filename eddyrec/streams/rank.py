@@ -1,0 +1,131 @@
+"""The rank stage on Kafka and Redis: keeps the lists of some shards current, against a replica of the item model.
+
+Work comes in this order: users who have just acted; all lists of a shard, if the model has grown much since they were
+made; users marked dirty; and, in spare time, lists that have merely aged. Kafka only says who has just acted. What
+still needs a list is marked in Redis, so nothing depends on a hint arriving.
+"""
+
+import time
+from collections.abc import Iterator
+from itertools import islice
+
+from eddyrec.config import Settings
+from eddyrec.models.arrays import keys_of
+from eddyrec.stages.rank import rank
+from eddyrec.state.checkpoints import StoredModel
+from eddyrec.state.connection import Redis
+from eddyrec.state.lists import Lists, Refresh
+from eddyrec.state.shards import Shards, by_shard
+from eddyrec.state.users import NOBODY
+from eddyrec.streams import wire
+from eddyrec.streams.backlog import Step
+from eddyrec.streams.stage import Output, Stage
+from eddyrec.streams.topics import Admin, Partition
+
+TRENDING_SIZE = 100
+_USERS_PER_TURN = 64
+_POLL_S = 0.1
+_GROWTH = 1.1
+_REFRESH_S_PER_USER = 0.005  # a small system refreshes sooner than `refresh_s`, at a few percent of a core
+_BUSY_EVENTS_PER_S = 5000
+# Shares of the time for work that nobody is waiting for.
+_BUSY_SHARE = 0.02
+_AGED_SHARE = 0.25
+
+
+class Rank(Stage):
+    def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
+        super().__init__(settings, client, admin)
+        self._model = StoredModel(client, self.keys, settings.model)
+        self._model.follow()
+        self._users, self._lists = Shards(client, self.keys, settings.shards), Lists(client, self.keys)
+        self._offsets: dict[Partition, int] = {}
+        self._live: dict[str, None] = {}  # an ordered set
+        self._jobs: dict[str, Iterator[list[str]]] = {}
+        self._polled_at = self._followed_at = self._busy_until = self._rested_at = 0.0
+        self._trending_stamp: bytes | None = None
+
+    @property
+    def inputs(self) -> list[str]:
+        return [self.topics.changed]
+
+    def own(self, partitions: set[Partition]) -> dict[Partition, int]:
+        if partitions != self._offsets.keys():
+            self._offsets, self._jobs, self._trending_stamp = self.admin.end_offsets(partitions), {}, None
+        return dict(self._offsets)
+
+    def process(self, step: Step) -> Output:
+        for partition, chunk in step.items():
+            for record in chunk.records:
+                self._live.update(dict.fromkeys(wire.decode(record.value, wire.USERS)))
+            self._offsets[partition] = chunk.end
+        self._rank_live()
+        return Output()
+
+    def tick(self) -> float:
+        started = time.monotonic()
+        if started > self._polled_at + _POLL_S:
+            self._poll(started)
+        if self._live:
+            self._rank_live()
+            return 0
+        kind = next((kind for kind in ("grown", "dirty", "aged") if kind in self._jobs), None)
+        if kind is None or started < self._rested_at:
+            return min(self._rested_at - started, _POLL_S) if kind else _POLL_S
+        if (user_ids := next(self._jobs[kind], None)) is None:
+            del self._jobs[kind]
+            self._polled_at = 0
+        else:
+            self._rank(user_ids)
+        share = _BUSY_SHARE if started < self._busy_until else _AGED_SHARE if kind == "aged" else 1
+        self._rested_at = started + (time.monotonic() - started) / share
+        return 0
+
+    def _poll(self, now: float) -> None:
+        learned = self._model.ensemble.learned
+        if self._model.follow():
+            elapsed = min(now - self._followed_at, 5)
+            if self._model.ensemble.learned - learned > _BUSY_EVENTS_PER_S * elapsed:
+                self._busy_until = now + 1.5 * elapsed
+            self._followed_at = now
+        shards, learned = sorted(shard for _, shard in self._offsets), self._model.ensemble.learned
+        if 0 in shards and self._trending_stamp != self._model.stamp:
+            (trending,) = rank(self._model.ensemble, NOBODY, max(TRENDING_SIZE, self.settings.list_size))
+            self._lists.write_trending(trending, time.time())
+            self._trending_stamp = self._model.stamp
+        facts = self._lists.facts(shards)
+        for shard in sorted(shards, key=lambda shard: facts[shard].refresh):
+            last = facts[shard].refresh
+            aged_s = min(self.settings.refresh_s, facts[shard].users * self.settings.shards * _REFRESH_S_PER_USER)
+            if learned > last.learned * _GROWTH or learned < last.learned:
+                self._jobs.setdefault("grown", self._refresh(shard))
+            elif last.stamp != self._model.stamp and time.time() > last.ts + aged_s:
+                self._jobs.setdefault("aged", self._refresh(shard))
+        if "dirty" not in self._jobs and (dirty := [shard for shard in shards if facts[shard].dirty]):
+            self._jobs["dirty"] = (user_ids for shard in dirty for user_ids in self._scan(shard, "dirty"))
+        self._polled_at = time.monotonic()
+
+    def _refresh(self, shard: int) -> Iterator[list[str]]:
+        refresh = Refresh(time.time(), self._model.ensemble.learned, self._model.stamp)
+        yield from self._scan(shard, "users")
+        self._lists.note_refreshed(shard, refresh)
+
+    def _scan(self, shard: int, part: str) -> Iterator[list[str]]:
+        cursor = None
+        while cursor != 0:
+            cursor, user_ids = self._users.scan(shard, part, cursor or 0, _USERS_PER_TURN)
+            yield user_ids
+
+    def _rank_live(self) -> None:
+        user_ids = list(islice(self._live, _USERS_PER_TURN))
+        for user_id in user_ids:
+            del self._live[user_id]
+        self._rank(user_ids)
+
+    def _rank(self, user_ids: list[str]) -> None:
+        if user_ids:
+            lists = rank(self._model.ensemble, self._users.read(user_ids), self.settings.list_size)
+            shards = by_shard(keys_of(user_ids), self.settings.shards)
+            self._lists.write(
+                {shard: [(user_ids[n], lists[n]) for n in own.tolist()] for shard, own in shards}, time.time()
+            )

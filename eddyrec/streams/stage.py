@@ -1,0 +1,138 @@
+"""What every stage is to its Faust agent, and how a stage comes to own a partition."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from eddyrec.config import Settings
+from eddyrec.errors import FencedError, StateError
+from eddyrec.models.arrays import ORIGIN, keys_of
+from eddyrec.state.connection import Redis
+from eddyrec.state.heads import Head, Heads, Writes
+from eddyrec.state.keys import Keys
+from eddyrec.streams.backlog import Step
+from eddyrec.streams.topics import Admin, Partition, Topics
+from eddyrec.streams.wire import INDEX_BITS
+
+log = logging.getLogger(__name__)
+
+
+class Record(NamedTuple):
+    topic: str
+    partition: int
+    value: bytes
+    key: bytes | None = None
+    headers: Sequence[tuple[str, bytes]] = ()
+
+
+@dataclass
+class Output:
+    """What is to happen, in this order: Kafka acknowledges `records`, Redis takes `commits`, and `hints` go out."""
+
+    records: list[Record] = field(default_factory=list)
+    commits: list[tuple[Head, Writes]] = field(default_factory=list)
+    hints: list[Record] = field(default_factory=list)  # losing one costs time, never data
+
+
+class Stage(ABC):
+    step_bytes: ClassVar[int] = 1_000_000
+
+    def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
+        self.settings, self.client, self.admin = settings, client, admin
+        self.keys, self.topics, self.store = Keys(settings.prefix), Topics(settings), Heads(client)
+
+    @property
+    @abstractmethod
+    def inputs(self) -> list[str]:
+        """The topics that the stage reads."""
+
+    @abstractmethod
+    def own(self, partitions: set[Partition]) -> dict[Partition, int]:
+        """Take exactly these partitions, and return the next offset to read in each."""
+
+    @abstractmethod
+    def process(self, step: Step) -> Output:
+        """Work through records that go on from the offsets that `own` returned."""
+
+    def tick(self) -> float:
+        """Do work that needs no new record, and return the seconds until there may be more."""
+        return 1.0
+
+    def check(self) -> None:
+        """Raise if what the stage owns was taken or changed under it."""
+        return
+
+
+class FencedStage(Stage):
+    """A stage whose offsets are in Redis, beside what they produced."""
+
+    def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
+        super().__init__(settings, client, admin)
+        self.heads: dict[Partition, Head] = {}
+
+    @abstractmethod
+    def head_key(self, partition: Partition) -> str: ...
+
+    def own(self, partitions: set[Partition]) -> dict[Partition, int]:
+        if partitions != self.heads.keys():
+            kept = {partition: head for partition, head in self.heads.items() if partition in partitions}
+            self.heads = kept | self._claim(partitions - kept.keys())
+        return {partition: head.progress.offset or 0 for partition, head in self.heads.items()}
+
+    def check(self) -> None:
+        self.store.check(list(self.heads.values()))
+        facts = self.admin.describe(self.inputs) if self.heads else {}
+        for (topic, _), head in self.heads.items():
+            if topic in facts and facts[topic].id != head.progress.topic_id:
+                raise FencedError(f"The topic {topic} was deleted and created again.")
+
+    def origins(self, partition: Partition, offsets: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        progress = self.heads[partition].progress
+        origins = np.empty(len(offsets), ORIGIN)
+        origins["source"] = keys_of(
+            [f"{partition[0]}/{partition[1]}/{progress.topic_id}/{progress.counts.get('losses', 0)}"]
+        )
+        origins["position"] = offsets << INDEX_BITS | indices
+        return origins
+
+    def advance(self, step: Step) -> None:
+        for partition, chunk in step.items():
+            self.heads[partition].progress.offset = chunk.end
+
+    def _claim(self, partitions: set[Partition]) -> dict[Partition, Head]:
+        heads = {partition: self.store.claim(self.head_key(partition)) for partition in partitions}
+        facts, firsts, ends = (
+            self.admin.describe(self.inputs),
+            self.admin.first_offsets(heads),
+            self.admin.end_offsets(heads),
+        )
+        for partition, head in heads.items():
+            topic, progress = partition[0], head.progress
+            if progress.offset is None:
+                # An input topic may well be older than we are, but no stage may miss what an earlier one sent.
+                progress.topic_id, progress.offset = facts[topic].id, firsts[partition] * (topic in self.topics.inputs)
+            fault = None
+            if progress.topic_id != facts[topic].id:
+                fault = "was deleted and created again"
+            elif progress.offset < firsts[partition]:
+                fault = f"no longer has the offsets {progress.offset} to {firsts[partition] - 1}, which were never read"
+            elif progress.offset > ends[partition]:
+                fault = f"ends at offset {ends[partition]}, but was read up to {progress.offset}"
+            if fault and not self.settings.resume_after_loss:
+                raise StateError(
+                    f"Partition {partition[1]} of {topic} {fault}, so events may be lost. To go on with what Kafka "
+                    "still has, start once with EDDYREC_RESUME_AFTER_LOSS=true."
+                )
+            if fault:
+                log.warning("Partition %d of %s %s. Going on, as resume_after_loss is set.", partition[1], topic, fault)
+                if progress.topic_id == facts[topic].id and progress.offset > ends[partition]:
+                    progress.count("losses", 1)  # offsets will be used again, so they need a new source
+                    progress.offset = ends[partition]
+                else:
+                    progress.topic_id, progress.offset = facts[topic].id, firsts[partition]
+        self.store.commit([(head, {}) for head in heads.values()])
+        return heads

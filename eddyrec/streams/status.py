@@ -1,0 +1,78 @@
+"""Counts and lag, worked out from Kafka and Redis alone, so they are right when no worker runs."""
+
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from eddyrec.config import Settings
+from eddyrec.state.connection import Redis
+from eddyrec.state.heads import Heads
+from eddyrec.state.keys import Keys
+from eddyrec.state.lists import Lists
+from eddyrec.streams.topics import Admin, Partition, Topics
+
+
+class Status(msgspec.Struct):
+    events_applied: int  # in users' state
+    events_learned: int  # in the stored item model
+    events_rejected: int
+    events_duplicate: int
+    lag_events: int  # published and not yet learned; a batch that route has not read counts as one
+    lag_by_stage: dict[str, int]
+    items_rejected: int
+    users: int
+    items: int
+    lists_pending: int  # users whose list does not reflect their latest event
+    shards_refreshing: int  # shards with lists made from an earlier item model
+    quality: dict[str, Any]
+
+
+def read_status(settings: Settings, client: Redis, admin: Admin) -> Status:
+    keys, topics, shards = Keys(settings.prefix), Topics(settings), range(settings.shards)
+    facts = admin.describe([*topics.inputs, topics.by_user, topics.lessons])
+    stages: dict[str, dict[Partition, str]] = {
+        "route": {
+            (topic, number): keys.route(topic, number)
+            for topic in topics.inputs
+            for number in range(facts[topic].partitions if topic in facts else 0)
+        },
+        "profile": {(topics.by_user, shard): keys.shard(shard, "head") for shard in shards if topics.by_user in facts},
+        "learn": {(topics.lessons, 0): keys.model("head")} if topics.lessons in facts else {},
+    }
+    heads = {partition: key for own in stages.values() for partition, key in own.items()}
+    # Redis is read before Kafka, so a lag of zero means that everything published before this call is in.
+    progress = dict(zip(heads, Heads(client).read(heads.values()), strict=True))
+    ends = admin.end_offsets(heads)
+    unread = admin.first_offsets(partition for partition, own in progress.items() if own.offset is None)
+    counts: Counter[str] = Counter()
+    for own in progress.values():
+        counts.update(own.counts)
+    lag = {
+        stage: sum(
+            max(ends[partition] - unread.get(partition, progress[partition].offset or 0), 0) for partition in own
+        )
+        for stage, own in stages.items()
+    }
+    # Internal records hold many events, which the stages on either side have counted.
+    for stage, events in (
+        ("profile", counts["routed"] - counts["applied"] - counts["duplicate"]),
+        ("learn", counts["applied"] - counts["learned"]),
+    ):
+        lag[stage] = max(events, 1) if lag[stage] else 0
+    lists, stamp = Lists(client, keys).facts(shards).values(), Lists(client, keys).model_stamp()
+    learner = progress.get((topics.lessons, 0))
+    return Status(
+        events_applied=counts["applied"],
+        events_learned=counts["learned"],
+        events_rejected=counts["rejected"],
+        events_duplicate=counts["duplicate"],
+        lag_events=sum(lag.values()),
+        lag_by_stage=lag,
+        items_rejected=counts["items_rejected"],
+        users=sum(own.users for own in lists),
+        items=counts["items"],
+        lists_pending=sum(own.dirty for own in lists),
+        shards_refreshing=sum(own.refresh.stamp != stamp for own in lists),
+        quality=msgspec.json.decode(learner.note) if learner and learner.note else {},
+    )

@@ -1,0 +1,82 @@
+"""One worker process: `python -m eddyrec.streams.worker ROLE READY_FILE`, with the settings as JSON on standard input.
+
+It is started by a supervisor, and exits on any failure: starting again from what is committed is always right.
+"""
+
+import asyncio
+import gc
+import json
+import logging
+import os
+import signal
+import sys
+from pathlib import Path
+
+import redis
+import uvloop
+from aiokafka.errors import KafkaError as ConsumerError
+from kafka.errors import KafkaError as AdminError
+
+from eddyrec.config import Settings
+from eddyrec.errors import EXIT_FOR_GOOD, EddyrecError, InputError, StateError
+from eddyrec.state.connection import connect, prepare
+from eddyrec.streams import adapter
+from eddyrec.streams.learn import Learn
+from eddyrec.streams.profile import Profile
+from eddyrec.streams.rank import Rank
+from eddyrec.streams.route import Route
+from eddyrec.streams.stage import Stage
+from eddyrec.streams.topics import ROLES, Admin, Topics
+from eddyrec.warmup import warm_up
+
+log = logging.getLogger(__name__)
+
+STAGES: dict[str, type[Stage]] = dict(zip(ROLES, (Route, Profile, Learn, Rank), strict=True))
+
+
+async def _work(role: str, settings: Settings, ready_file: Path) -> None:
+    client, admin = connect(settings.redis), Admin(settings.kafka)
+    prepare(client, settings)
+    admin.create(Topics(settings))
+    warm_up(settings.model, role)
+    stage = STAGES[role](settings, client, admin)
+    gc.freeze()
+    gc.set_threshold(100_000)
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await adapter.run(
+        stage, f"{settings.prefix}-{role}", lambda: ready_file.parent.exists() and ready_file.touch(), stop
+    )
+
+
+async def _exit_code(role: str, settings: Settings, ready_file: Path) -> int:
+    try:
+        await _work(role, settings, ready_file)
+    except (StateError, InputError) as error:
+        log.error("%s", error)
+        return EXIT_FOR_GOOD
+    except (EddyrecError, redis.RedisError, ConsumerError, AdminError, TimeoutError) as error:
+        log.warning("Stopping, to start again from what is committed. %s: %s", type(error).__name__, error)
+        return 1
+    except Exception:
+        log.exception("Stopping on an unexpected error. Nothing of the failed step was committed.")
+        return 1
+    return 0
+
+
+def main() -> None:
+    role, ready_file = sys.argv[1:]
+    logging.basicConfig(format=f"%(asctime)s {role} %(levelname)s %(message)s", level=logging.WARNING)
+    # The Kafka clients log every rebalance and retry. What they cannot get over reaches us as an exception.
+    for name in ("aiokafka", "kafka", "faust", "mode"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    sys.setswitchinterval(0.0005)  # the consumer's thread should not wait long for its turn
+    settings = Settings.model_validate(json.loads(sys.stdin.readline()))
+    code = uvloop.new_event_loop().run_until_complete(_exit_code(role, settings, Path(ready_file)))
+    logging.shutdown()
+    os._exit(code)  # nothing is left to flush, and Faust's own shutdown can hang on a lost broker
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""Compiles or loads every kernel before the first real event needs it."""
+
+import numpy as np
+
+from eddyrec.config import FieldNames, ModelConfig
+from eddyrec.inputs.events import check
+from eddyrec.inputs.items import read_items
+from eddyrec.inputs.records import decoder_for, read_records
+from eddyrec.models.ensemble import Ensemble
+from eddyrec.stages.learn import learn
+from eddyrec.stages.profile import profile
+from eddyrec.stages.rank import rank
+from eddyrec.state.users import NOBODY, MemoryUsers
+
+
+def warm_up(config: ModelConfig, role: str = "rank") -> None:
+    """Run a few made-up events through the stages, up to `role`. Compiling takes a minute; after that it is cached."""
+    records = [
+        b'{"user":"%d","item":"%d","ts":%d,"rating":%d,"id":%d,"context":{"a":%d}}'
+        % (n % 5, n % 23, n, 1 + n % 5, n, n % 2)
+        for n in range(60)
+    ]
+    columns, _ = read_records(records, [decoder_for(FieldNames())] * len(records))
+    events, _ = check(columns, np.zeros(len(records)), len(records))
+    if role == "route":
+        return
+    users = MemoryUsers()
+    profiled = profile(events, users, config, 1.0)
+    if role == "profile":
+        return
+    users.write(profiled.changes)
+    ensemble = Ensemble(config)
+    ensemble.catalogue.update(read_items([{"item": n, "kind": n % 3} for n in range(23)])[0])
+    learn(ensemble, profiled.lessons, lambda ranks, learned: None)
+    for some in (NOBODY, users.read(["0"]), users.read(["0", "1"])):
+        rank(ensemble, some, 3)
