@@ -114,6 +114,34 @@ def status(as_json: AsJson = False, folder: Folder = None, config: Config = None
 
 
 @app.command()
+def evaluate(
+    file: File,
+    items: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A catalogue for the log.")] = None,
+    scored: Annotated[int, typer.Option(min=1, help="How many events to score.")] = 5000,
+    context: Annotated[
+        list[str] | None, typer.Option(help="A column that is known when a list is asked for; repeat for more.")
+    ] = None,
+    as_json: AsJson = False,
+    html: Annotated[Path | None, typer.Option(dir_okay=False, help="Also write a report with plots here.")] = None,
+    day_first: DayFirst = None,
+    config: Config = None,
+) -> None:
+    """Replay a log in time order, and compare eddyrec with popularity and with each model alone. Needs no servers."""
+    from eddyrec import display
+    from eddyrec.config import read_settings
+    from eddyrec.evaluation import command, tables
+
+    if html and not html.parent.is_dir():
+        raise InputError(f"There is no folder {html.parent} to write the report into.")
+    report = command.evaluate_file(file, items, read_settings(config), scored, context or [], day_first)
+    (display.as_json if as_json else tables.show)(report)
+    if html:
+        from eddyrec.evaluation.page import page
+
+        html.write_text(page(report, file.name), encoding="utf-8")
+
+
+@app.command()
 def demo(folder: Folder = None) -> None:
     """Stream 100,004 MovieLens ratings through a local system, and watch one click change a list."""
     try:

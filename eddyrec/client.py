@@ -83,7 +83,7 @@ class Client:
             return read_status(self.settings, self._redis, self._admin)
 
     def wait(self, timeout_s: float = 60, on_status: Callable[[Status], None] = lambda _: None) -> Status:
-        """Wait until all that was published is learned and in the lists. Gives up after `timeout_s` without progress."""
+        """Wait until all that was published is learned and in the lists, or `timeout_s` pass without progress."""
         last, deadline = None, 0.0
         while True:
             on_status(status := self.status())

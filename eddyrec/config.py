@@ -29,19 +29,19 @@ class ModelConfig(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """What is learned. The same in process and in a running system."""
 
     models: Annotated[tuple[str, ...] | None, NoDecode] = Field(
-        None, min_length=1, description="The models that offer candidates and features. Unset means all."
+        default=None, min_length=1, description="The models that offer candidates and features. Unset means all."
     )
     window_days: int = Field(
-        7, ge=1, le=366, description="Length of a time window. Fixed once events have been stored."
+        default=7, ge=1, le=366, description="Length of a time window. Fixed once events have been stored."
     )
     type_weights: dict[str, Annotated[float, Field(ge=-100, le=100)]] = Field(
-        TYPE_WEIGHTS,
+        default=TYPE_WEIGHTS,
         description="Weight of each event type, laid over the defaults. Other types weigh 1; below 0 is a dislike.",
     )
     rating_scale: tuple[float, float] | None = Field(
-        None, description="Lowest and highest rating. Unset means that it is learned from the ratings."
+        default=None, description="Lowest and highest rating. Unset means that it is learned from the ratings."
     )
-    seed: int = Field(0, ge=0, lt=2**31, description="Seed of every random choice.")
+    seed: int = Field(default=0, ge=0, lt=2**31, description="Seed of every random choice.")
 
     _split_models = field_validator("models", mode="before")(_split_commas)
 
@@ -83,22 +83,22 @@ class Settings(BaseSettings):
 
     model_config = SettingsConfigDict(env_prefix="EDDYREC_", env_nested_delimiter="__", frozen=True, extra="forbid")
 
-    kafka: str = Field("", description="Bootstrap servers, as host:port with commas between.")
-    redis: str = Field("", repr=False, description="Redis URL, such as redis://localhost:6379/0.")
-    prefix: TopicName = Field("eddyrec", description="Start of every topic, consumer group and Redis key.")
+    kafka: str = Field(default="", description="Bootstrap servers, as host:port with commas between.")
+    redis: str = Field(default="", repr=False, description="Redis URL, such as redis://localhost:6379/0.")
+    prefix: TopicName = Field(default="eddyrec", description="Start of every topic, consumer group and Redis key.")
     topics: Annotated[tuple[TopicName, ...], NoDecode] = Field(
-        (), description="Topics to read events from, besides `<prefix>.events`."
+        default=(), description="Topics to read events from, besides `<prefix>.events`."
     )
-    fields: FieldNames = Field(FieldNames(), description="Your names for the fields of an event.")
+    fields: FieldNames = Field(default=FieldNames(), description="Your names for the fields of an event.")
     shards: int = Field(
-        8, ge=1, le=256, description="User shards: the most profile or rank workers. Fixed by the first start."
+        default=8, ge=1, le=256, description="User shards: the most profile or rank workers. Fixed by the first start."
     )
-    list_size: int = Field(20, ge=1, le=MAX_K, description="Items in a stored list.")
+    list_size: int = Field(default=20, ge=1, le=MAX_K, description="Items in a stored list.")
     refresh_s: float = Field(
-        600, gt=0, description="Stored lists are recomputed this often, if anything has been learned since."
+        default=600, gt=0, description="Stored lists are recomputed this often, if anything has been learned since."
     )
     resume_after_loss: bool = Field(
-        False, description="Go on, instead of stopping, when Kafka no longer has events that were never read."
+        default=False, description="Go on, instead of stopping, when Kafka no longer has events that were never read."
     )
     model: ModelConfig = ModelConfig()
 

@@ -1,17 +1,13 @@
 """`eddyrec import`: publishes a file, with progress."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
-import pandas as pd
 from rich.progress import Progress
 
 from eddyrec import display
 from eddyrec.client import Client
 from eddyrec.inputs import files, lines
 from eddyrec.streams.status import Status
-
-_SHOWN_REFUSALS = 10
 
 
 def import_file(client: Client, path: Path, *, items: bool, wait: bool, day_first: bool | None) -> int:
@@ -27,7 +23,7 @@ def import_file(client: Client, path: Path, *, items: bool, wait: bool, day_firs
         if wait:
             follow(client, bars)
     print(f"Published {len(frame) - len(encoded.refusals):,} {'items' if items else 'events'}.")
-    report_refusals(frame, encoded.refusals)
+    display.refusals(frame.index, encoded.refusals)
     return len(encoded.refusals)
 
 
@@ -40,12 +36,3 @@ def follow(client: Client, bars: Progress) -> None:
         bars.update(lists, completed=status.users - status.lists_pending, total=status.users)
 
     client.wait(on_status=show)
-
-
-def report_refusals(frame: pd.DataFrame, refusals: Mapping[int, str]) -> None:
-    if refusals:
-        display.err.print(f"Refused {len(refusals):,} of {len(frame):,} rows:")
-        for n in sorted(refusals)[:_SHOWN_REFUSALS]:
-            display.err.print(f"  row {frame.index[n]}: {display.plain(refusals[n])}")
-        if len(refusals) > _SHOWN_REFUSALS:
-            display.err.print(f"  and {len(refusals) - _SHOWN_REFUSALS:,} more")

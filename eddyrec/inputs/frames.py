@@ -47,7 +47,7 @@ def read_frame(table: Any, day_first: bool | None = None) -> Columns:
             f"There are {len(extra)} columns besides {', '.join(FIELDS)}. They count as context, and the limit is "
             f"{values.MAX_CONTEXT_FIELDS}. Leave some out."
         )
-    context, conditions = np.zeros((size, len(extra)), np.int64), {}
+    context, conditions = np.zeros((size, len(extra)), np.int64), dict[int, tuple[str, str]]()
     for n, (name, column) in enumerate(extra.items()):
         spelled = _texts(column)
         named = {value: values.condition(name, value) for value in set(spelled)}
@@ -114,8 +114,8 @@ def _numbers(column: pd.Series) -> np.ndarray:
         return column.to_numpy(np.float64, na_value=np.nan)
     codes, spellings = pd.factorize(column.astype("string").str.strip())
     spelled = pd.Series(spellings)
-    numbers = pd.to_numeric(spelled.str.replace(_DECIMAL_COMMA, r"\1.\2", regex=True), errors="coerce")
-    numbers = np.where(spelled.str.lower().isin(_NO_NUMBER), np.nan, numbers.to_numpy(np.float64, na_value=np.inf))
+    read = pd.to_numeric(spelled.str.replace(_DECIMAL_COMMA, r"\1.\2", regex=True), errors="coerce")
+    numbers = np.where(spelled.str.lower().isin(_NO_NUMBER), np.nan, read.to_numpy(np.float64, na_value=np.inf))
     return np.append(numbers, np.nan)[codes]
 
 

@@ -105,7 +105,7 @@ def read_records(records: Sequence[bytes], decoders: Sequence[msgspec.json.Decod
 def write_records(columns: Columns, ts_ms: np.ndarray, rows: np.ndarray) -> list[bytes]:
     """These rows as JSON, dated `ts_ms`."""
     encode, names = msgspec.json.Encoder().encode, columns.conditions
-    numbers = (np.where(np.isnan(own[rows]), None, own[rows]).tolist() for own in (columns.rating, columns.count))  # type: ignore[call-overload]
+    numbers = ([None if x != x else x for x in own[rows].tolist()] for own in (columns.rating, columns.count))
     lines = zip(rows.tolist(), *numbers, (ts_ms[rows] / 1000).tolist(), columns.context[rows].tolist(), strict=True)
     return [
         encode(

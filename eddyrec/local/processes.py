@@ -62,6 +62,10 @@ class Child:
         with suppress(BrokenPipeError), self.process.stdin as pipe:
             pipe.write(self.stdin)
 
+    def raise_if_for_good(self) -> None:
+        if self.process and self.process.returncode == EXIT_FOR_GOOD:
+            raise StateError(f"{self.name} cannot go on. {self.last_words()}")
+
     def last_words(self) -> str:
         if not self.log_file:
             return "Its message is above."
@@ -95,6 +99,7 @@ class Supervisor:
         while not ready():
             for child in self.children:
                 if child.process and child.process.poll() is not None:
+                    child.raise_if_for_good()
                     raise UnavailableError(f"{child.name} could not start. {child.last_words()}")
             if time.monotonic() > deadline:
                 raise UnavailableError(f"{what} did not start within {timeout_s:g} s.")
@@ -106,8 +111,7 @@ class Supervisor:
         for number, child in enumerate(self.children):
             if child.process is None or (code := child.process.poll()) is None:
                 continue
-            if code == EXIT_FOR_GOOD:
-                raise StateError(f"{child.name} cannot go on. {child.last_words()}")
+            child.raise_if_for_good()
             if number not in self._restarts:
                 child.pause_s = (
                     0.2 if now > child.started_at + _HEALTHY_S else min(0.2 + 2 * child.pause_s, _MAX_PAUSE_S)

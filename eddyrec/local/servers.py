@@ -53,6 +53,8 @@ class Servers:
             home.mkdir(exist_ok=True)
 
         options = ["--bind", _HOST, "--port", str(ports["redis"]), "--appendonly", "yes", "--save", ""]
+        # Rewriting the append-only file takes a core, which shows in the lists' latency: do it seldom, and quickly.
+        options += ["--auto-aof-rewrite-min-size", "1gb", "--rdbcompression", "no"]
         self.redis_child = supervisor.start(_server("Redis", [redis_server, *options], homes["redis"]))
 
         (homes["kafka"] / "server.properties").write_text(_PROPERTIES.format(host=_HOST, **ports))

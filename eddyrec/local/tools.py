@@ -41,9 +41,7 @@ def program(name: str) -> Path:
     prefix = cache() / name
     with FileLock(f"{prefix}.lock"):
         if not (done := prefix / "installed").exists():
-            err.print(
-                f"No {name} {'.'.join(map(str, oldest))} or later on PATH. Installing it from conda-forge into {prefix}."
-            )
+            err.print(f"No {name} {'.'.join(map(str, oldest))}+ on PATH. Installing it from conda-forge into {prefix}.")
             _install(package, prefix)
             done.touch()
     return prefix / "bin" / name

@@ -150,6 +150,7 @@ class Lessons(msgspec.Struct, array_like=True, tag="lessons"):
     owners: np.ndarray  # from here on, one entry for each event: its user's number
     first: np.ndarray  # where that user's timeline starts in `rows`
     at: np.ndarray  # where the event is in `rows`
+    events_before: np.ndarray  # how many events its user had before it
     user_keys: np.ndarray
     item_ids: np.ndarray
     context: np.ndarray

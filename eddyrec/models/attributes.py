@@ -12,7 +12,9 @@ from eddyrec.models.tables import Memory
 
 _FADE = 0.005
 _SEED_TRAITS = 24
-_DECAYS = np.array([0.8, 0.0, 0.98, 0.8], np.float32)[:, None] ** np.arange(64, dtype=np.float32)
+_STEPS = 32
+_ROOTS = np.concatenate([[0, 0], np.arange(2, 4096) ** -0.25]).astype(np.float32)
+_DECAYS = np.array([0.8, 0.0, 0.98, 0.8], np.float32)[:, None] ** np.arange(_STEPS, dtype=np.float32)
 _DECAYS *= np.array([0.2, 1, 0.03, 0.2], np.float32)[:, None]
 _DISLIKED = 3  # the line of _DECAYS that is applied to dislikes
 
@@ -70,33 +72,34 @@ def _learn(traits: np.ndarray, lately: np.ndarray, changed: np.ndarray, steps: n
 
 
 @kernel
-def _rarities(traits: np.ndarray, holders: np.ndarray, items: int, item: int, out: np.ndarray) -> int:
-    """Write the item's trait weights, scaled to about unit length, and return how many it has."""
-    count, squares = traits[item]["count"], np.float32(1)
+def _rarity(held: int, scale: np.float32) -> np.float32:
+    """(items / holders) ** 0.25 - 1, given `scale` = items ** 0.25. A trait of one item alone can match nothing."""
+    root = _ROOTS[held] if held < len(_ROOTS) else np.float32(held**-0.25)
+    return max(scale * root - np.float32(1), np.float32(0))
+
+
+@kernel
+def _length(own: np.ndarray, count: int, holders: np.ndarray, scale: np.float32) -> np.float32:
+    squares = np.float32(1)
     for n in range(count):
-        # A trait that only this item has can match nothing.
-        held = holders[traits[item]["rows"][n]]
-        out[n] = np.sqrt(np.sqrt(np.float32((items + 1) / held))) - 1 if held > 1 else 0
-        squares += out[n] * out[n]
-    for n in range(count):
-        out[n] /= np.sqrt(squares)
-    return count
+        squares += _rarity(holders[own[n]], scale) ** 2
+    return np.sqrt(squares)
 
 
 @kernel
 def _seeds(traits: np.ndarray, holders: np.ndarray, items: int, recent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     seeds = np.full((len(recent), _SEED_TRAITS), -1, np.int32)
-    weights = np.zeros(seeds.shape, np.float32)
-    rarities = np.empty(len(traits[0]["rows"]), np.float32)
+    weights, scale = np.zeros(seeds.shape, np.float32), np.float32(items**0.25)
     for query in range(len(recent)):
         filled = 0
         for back in range(8):
             item = recent[query, back]["item"]
             if item >= 0 and recent[query, back]["weight"] > 0:
-                for n in range(_rarities(traits, holders, items, item, rarities)):
-                    if filled < _SEED_TRAITS and rarities[n] > 0:
-                        seeds[query, filled] = traits[item]["rows"][n]
-                        weights[query, filled] = rarities[n] * _DECAYS[0, back]
+                own, count = traits[item]["rows"], traits[item]["count"]
+                unit = _DECAYS[0, back] / _length(own, count, holders, scale)
+                for n in range(count):
+                    if filled < _SEED_TRAITS and holders[own[n]] > 1:
+                        seeds[query, filled], weights[query, filled] = own[n], unit * _rarity(holders[own[n]], scale)
                         filled += 1
     return seeds, weights
 
@@ -113,23 +116,36 @@ def _describe(
     out: np.ndarray,
     evidence: np.ndarray,
 ) -> None:
-    rarities = np.empty(len(traits[0]["rows"]), np.float32)
+    scale = np.float32(items**0.25)
     for query in range(len(recent)):
-        for back in range(recent.shape[1]):
-            item, liked = recent[query, back]["item"], recent[query, back]["weight"] > 0
-            if item >= 0 and recent[query, back]["weight"] != 0:
-                for n in range(_rarities(traits, holders, items, item, rarities)):
+        for back in range(_STEPS):
+            item, opinion = recent[query, back]["item"], recent[query, back]["weight"]
+            if item >= 0 and opinion != 0:
+                own, count = traits[item]["rows"], traits[item]["count"]
+                unit = np.float32(1) / _length(own, count, holders, scale)
+                for n in range(count):
+                    weight = unit * _rarity(holders[own[n]], scale)
                     for k in range(len(_DECAYS)):
-                        sums[traits[item]["rows"][n], k] += rarities[n] * _DECAYS[k, back] * (liked != (k == _DISLIKED))
+                        if (opinion < 0) == (k == _DISLIKED):
+                            sums[own[n], k] += weight * _DECAYS[k, back]
         for place in range(starts[query], starts[query + 1]):
-            item, best = candidates[place], 0.002
-            for n in range(_rarities(traits, holders, items, item, rarities)):
-                trait = traits[item]["rows"][n]
+            own = traits[candidates[place]]["rows"]
+            squares, best, best_trait = np.float32(1), np.float32(0), -1
+            lately = last = many = disliked = np.float32(0)
+            for n in range(traits[candidates[place]]["count"]):
+                trait, weight = own[n], _rarity(holders[own[n]], scale)
+                squares += weight * weight
+                lately, last = lately + weight * sums[trait, 0], last + weight * sums[trait, 1]
+                many, disliked = many + weight * sums[trait, 2], disliked + weight * sums[trait, _DISLIKED]
+                if weight * sums[trait, 0] > best:
+                    best, best_trait = weight * sums[trait, 0], trait
+            unit = np.float32(1) / np.sqrt(squares)
+            out[0, place], out[1, place] = lately * unit, last * unit
+            out[2, place], out[_DISLIKED, place] = many * unit, disliked * unit
+            if best * unit > 0.002:
+                evidence[place] = best_trait
+        for back in range(_STEPS):
+            item = recent[query, back]["item"]
+            for n in range(traits[item]["count"] * (item >= 0)):
                 for k in range(len(_DECAYS)):
-                    out[k, place] += rarities[n] * sums[trait, k]
-                if rarities[n] * sums[trait, 0] > best:
-                    best, evidence[place] = rarities[n] * sums[trait, 0], trait
-        for step in recent[query]:
-            for n in range(traits[step["item"]]["count"] * (step["item"] >= 0)):
-                for k in range(len(_DECAYS)):
-                    sums[traits[step["item"]]["rows"][n], k] = 0
+                    sums[traits[item]["rows"][n], k] = 0

@@ -35,6 +35,7 @@ class Batch:
     steps: np.ndarray
     first: np.ndarray
     at: np.ndarray
+    events_before: np.ndarray  # how many its user had in all
     ts: np.ndarray  # each event's time, held back to the stream's clock
     context: np.ndarray  # (events, width) keys of conditions
     conditions: dict[int, tuple[str, str]]
@@ -47,6 +48,7 @@ class Queries:
 
     recent: np.ndarray  # (queries, RECENT) STEP, newest first; padding has item -1 and weight 0
     taste: Ragged  # TASTE: every known item of each user
+    events: np.ndarray  # how many each user has had
     context: np.ndarray  # (queries, width) keys of conditions
     requested: np.ndarray  # whether the context came with the request, not from the user's last event
     now: np.ndarray

@@ -5,14 +5,14 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
-from eddyrec.models.jit import kernel, mix, uniform
+from eddyrec.models.jit import dot, kernel, mix, uniform
 from eddyrec.models.pool import Pool
 from eddyrec.models.tables import Memory
 
 FACTORS = 32
 _STEPS = 16
 _NEGATIVES = 8
-_RATE = 0.3
+_RATE = 0.5
 _DECAY = 0.85
 
 # `source` is how an item speaks for a user who chose it, `target` how it is matched. Each has Adagrad's sum.
@@ -45,9 +45,9 @@ class ClickFactors(Model):
 
     def offer(self, queries: Queries) -> list[Offer]:
         users = _fold_in(self.items.values, queries.recent, _DECAYS[:1])[:, 0]
-        pool = self.items.values["target"][self.pool.distinct()]
-        counts = np.bincount(np.searchsorted(self.pool.distinct(), self.pool.filled), minlength=len(pool))
-        return [self.pool.offer(users @ pool.T + np.log(counts, dtype=np.float32), users.any(axis=1), 50)]
+        items, counts = self.pool.distinct()
+        scores = users @ self.items.values["target"][items].T + np.log(counts, dtype=np.float32)
+        return [self.pool.offer(scores, np.count_nonzero(users, axis=1) > 0, 50)]
 
     def describe(self, queries: Queries, candidates: Ragged, out: np.ndarray, evidence: np.ndarray) -> None:
         _match(self.items.values, _fold_in(self.items.values, queries.recent, _DECAYS), *candidates, out)
@@ -72,8 +72,9 @@ def _fold_in(items: np.ndarray, recent: np.ndarray, decays: np.ndarray) -> np.nd
                     squares += weight * weight
                     for factor in range(FACTORS):
                         users[query, k, factor] += weight * source[factor]
+            unit = np.float32(1 / np.sqrt(squares))
             for factor in range(FACTORS):
-                users[query, k, factor] /= np.sqrt(squares)
+                users[query, k, factor] *= unit
     return users
 
 
@@ -83,10 +84,7 @@ def _match(items: np.ndarray, users: np.ndarray, candidates: np.ndarray, starts:
         for place in range(starts[query], starts[query + 1]):
             target = items[candidates[place]]["target"]
             for k in range(users.shape[1]):
-                score = np.float32(0)
-                for factor in range(FACTORS):
-                    score += users[query, k, factor] * target[factor]
-                out[k, place] = min(max(score, -8), 8)
+                out[k, place] = min(max(float(dot(target, users[query, k])), -8), 8)
             out[-1, place] = items[candidates[place]]["target_sum"]
 
 
@@ -127,16 +125,14 @@ def _learn(
         total = np.float32(0)
         for n in range(len(targets)):
             targets[n] = pool[mix(seed + event, n) % len(pool)] if n else row
-            target, score = items[targets[n]]["target"], np.float32(0)
-            for factor in range(FACTORS):
-                score += user[factor] * target[factor]
-            errors[n] = np.exp(min(max(score, np.float32(-30)), np.float32(30)))
+            score = dot(items[targets[n]]["target"], user)
+            errors[n] = np.exp(np.minimum(np.maximum(score, np.float32(-30)), np.float32(30)))
             # The user's own items are never candidates, so they make no useful negatives.
             for m in range(count):
                 if sources[m] == targets[n]:
                     errors[n] = 0
             total += errors[n]
-        user_size = _square(user)
+        user_size = dot(user, user)
         for n in range(len(targets)):
             error = np.float32((n == 0) - errors[n] / total)
             item = items[targets[n]]
@@ -146,7 +142,7 @@ def _learn(
             for factor in range(FACTORS):
                 gradient[factor] += error * target[factor]
                 target[factor] += step_size * user[factor]
-        gradient_size = _square(gradient)
+        gradient_size = dot(gradient, gradient)
         for n in range(count):
             item = items[sources[n]]
             changed[sources[n]] = True
@@ -154,11 +150,3 @@ def _learn(
             step_size, source = np.float32(_RATE * weights[n] / np.sqrt(item["source_sum"] + 1e-6)), item["source"]
             for factor in range(FACTORS):
                 source[factor] += step_size * gradient[factor]
-
-
-@kernel
-def _square(vector: np.ndarray) -> float:
-    total = np.float32(0)
-    for value in vector:
-        total += value * value
-    return float(total)

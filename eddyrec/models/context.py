@@ -8,13 +8,12 @@ from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import UNRATED, Ragged, level_of
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
 from eddyrec.models.jit import kernel, mix
-from eddyrec.models.slots import add_shares, bump, offer_slots, slots_dtype, squash
-from eddyrec.models.tables import Memory, find_row
+from eddyrec.models.slots import add_shares, bump, offer_slots, slots_dtype, squash, weight_in
+from eddyrec.models.tables import Memory
 
 MAX_FIELDS = 64
 MAX_VALUES = 1000  # of one field
 MAX_CELLS = 8_000_000
-_LIKED = UNRATED + 1  # a level that counts every event but the dislikes
 _SMOOTHING = 20.0
 _DAMPING = 20.0
 _FADE = 0.002
@@ -40,6 +39,7 @@ class Context(Model):
         self.liked = self.conditions.column("liked", np.int64)
         self.lately = self.conditions.column("lately", slots_dtype(128))
         self.item_liked = memory.items.column("context.liked", np.int64)
+        self.item_conditions = memory.items.column("context.conditions", slots_dtype(64))
         self.all_liked = memory.array("context.liked", np.zeros(1, np.int64))
         self.cells = memory.table("context_cells")
         self.counts = self.cells.column("counts", _CELL)
@@ -52,7 +52,11 @@ class Context(Model):
         rows = self.cells.add(keys) if self.cells.size < MAX_CELLS else self.cells.find(keys)
         _count(self.counts.values, self.counts.changed, rows, cells)
         if conditions.size:
-            columns = [array for c in (self.liked, self.lately, self.item_liked) for array in (c.values, c.changed)]
+            columns = [
+                array
+                for c in (self.liked, self.lately, self.item_liked, self.item_conditions)
+                for array in (c.values, c.changed)
+            ]
             _learn(steps, conditions, self.all_liked, *columns)
 
     def histograms(self) -> dict[tuple[str, tuple[str, str] | None, float | None], int]:
@@ -64,7 +68,6 @@ class Context(Model):
                 None if level == UNRATED else level / 100,
             ): events
             for item, condition, level, events in self.counts.values[: self.cells.size].tolist()
-            if level != _LIKED
         }
 
     def offer(self, queries: Queries) -> list[Offer]:
@@ -78,8 +81,7 @@ class Context(Model):
         if not conditions.size:
             return
         shares = self.liked.values[conditions] / max(self.all_liked[0], 1)
-        cells = (self.cells.index, self.cells.keys.values, self.counts.values)
-        _lifts(*cells, self.item_liked.values, conditions, shares, *candidates, out, evidence)
+        _lifts(self.item_conditions.values, self.item_liked.values, conditions, shares, *candidates, out, evidence)
         np.log(out[:3], out=out[:3])
         known = conditions >= 0
         weights = known / np.maximum(known.sum(axis=1, keepdims=True), 1)
@@ -109,26 +111,18 @@ class Context(Model):
 
 
 @kernel
-def _cell_key(item: int, condition: int, level: int) -> int:
-    return mix(mix(item, condition), level)
-
-
-@kernel
 def _cells_of(steps: np.ndarray, conditions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    cells = np.empty(len(steps) + 2 * conditions.size, _CELL)
+    cells = np.empty(len(steps) + conditions.size, _CELL)
     keys = np.empty(len(cells), np.int64)
     filled = 0
     for event in range(len(steps)):
         item, level = steps[event]["item"], level_of(steps[event]["rating"])
         for n in range(-1, conditions.shape[1]):
             condition = conditions[event, n] if n >= 0 else -1
-            if n >= 0 and condition < 0:
-                continue
-            for counted in (level, _LIKED):
-                if counted == level or (n >= 0 and steps[event]["weight"] > 0):
-                    cells[filled]["item"], cells[filled]["condition"], cells[filled]["level"] = item, condition, counted
-                    keys[filled] = _cell_key(item, condition, counted)
-                    filled += 1
+            if n < 0 or condition >= 0:
+                cells[filled]["item"], cells[filled]["condition"], cells[filled]["level"] = item, condition, level
+                keys[filled] = mix(mix(item, condition), level)
+                filled += 1
     return keys[:filled], cells[:filled]
 
 
@@ -151,6 +145,8 @@ def _learn(
     lately_changed: np.ndarray,
     item_liked: np.ndarray,
     item_changed: np.ndarray,
+    item_conditions: np.ndarray,
+    conditions_changed: np.ndarray,
 ) -> None:
     for event in range(len(steps)):
         item, counted = steps[event]["item"], 0
@@ -159,6 +155,7 @@ def _learn(
                 liked[condition] += 1
                 liked_changed[condition] = item_changed[item] = True
                 bump(lately, lately_changed, condition, item, 1.0, _FADE)
+                bump(item_conditions, conditions_changed, item, condition, 1.0, 0.0)
                 counted = 1
         item_liked[item] += counted
         all_liked[0] += counted
@@ -166,9 +163,7 @@ def _learn(
 
 @kernel
 def _lifts(
-    index: np.ndarray,
-    keys: np.ndarray,
-    counts: np.ndarray,
+    item_conditions: np.ndarray,
     item_liked: np.ndarray,
     conditions: np.ndarray,
     shares: np.ndarray,
@@ -184,9 +179,8 @@ def _lifts(
             for n in range(conditions.shape[1]):
                 if conditions[query, n] < 0:
                     continue
-                row = find_row(index, keys, _cell_key(item, conditions[query, n], _LIKED))
                 smoothing = 1 + _SMOOTHING * shares[query, n]
-                events = counts[row]["events"] if row >= 0 else 0
+                events = weight_in(item_conditions, item, conditions[query, n])
                 lift = (events + smoothing) / (item_liked[item] * shares[query, n] + smoothing)
                 if lift > max(best, 1.2):
                     evidence[place] = conditions[query, n]

@@ -13,6 +13,7 @@ from eddyrec.models.base import NO_EVIDENCE, Feature, Model, Queries
 from eddyrec.models.candidates import choose
 from eddyrec.models.catalogue import Catalogue
 from eddyrec.models.clock import Clock
+from eddyrec.models.jit import dot, kernel
 from eddyrec.models.queries import USER_FEATURES, describe_users, summarise
 from eddyrec.models.ranker import Ranker
 from eddyrec.models.tables import Memory
@@ -51,6 +52,9 @@ class Ensemble:
         self._liked = [n for n, feature in enumerate(features) if feature.opinion > 0]
         self._disliked = [n for n, feature in enumerate(features) if feature.opinion < 0]
         self.ranker = Ranker(self.memory, features, config.seed)
+        self._own_priors = np.zeros((len(self.models), len(features)), np.float32)
+        for number, priors in enumerate(self._own_priors):
+            priors[self._own(number)] = self.ranker.prior[self._own(number)]
 
     @property
     def learned(self) -> int:
@@ -60,6 +64,9 @@ class Ensemble:
     @learned.setter
     def learned(self, events: int) -> None:
         self._learned[0] = events
+
+    def has(self, kind: type[Model]) -> bool:
+        return any(isinstance(model, kind) for model in self.models)
 
     def model(self, kind: type[AnyModel]) -> AnyModel:
         for model in self.models:
@@ -71,13 +78,14 @@ class Ensemble:
         self,
         steps: tuple[np.ndarray, np.ndarray, np.ndarray],
         archived: tuple[np.ndarray, np.ndarray, np.ndarray],
+        events: np.ndarray,
         context: np.ndarray,
         requested: np.ndarray,
         now: np.ndarray,
     ) -> Queries:
         """Queries from users' recent and archived steps, each given as (values, where each user's start, and stop)."""
         recent, *taste = summarise(*steps, *archived, now, self.config.window_days, self.memory.marks())
-        return Queries(recent, Ragged(*taste), context, requested, now, self.clock.now)
+        return Queries(recent, Ragged(*taste), events, context, requested, now, self.clock.now)
 
     def describe(self, queries: Queries, at_least: int) -> Described:
         offers = [(number, offer) for number, model in enumerate(self.models) for offer in model.offer(queries)]
@@ -100,34 +108,57 @@ class Ensemble:
         against = described.features[self._disliked].sum(axis=0)
         if against.any():
             balance = against / (against + described.features[self._liked].sum(axis=0) + 0.5)
-            scores -= _DISLIKE_PENALTY * np.maximum(2 * balance - 0.8, 0)
+            scores -= _DISLIKE_PENALTY * np.maximum(3 * balance - 1.8, 0)
         return scores
 
-    def score_alone(self, described: Described, number: int) -> np.ndarray:
-        """One model's fixed mix of its own features, over its own candidates."""
-        own = self._own(number)
-        scores = self.ranker.prior[own] @ described.features[own]
-        scores[described.sources & (1 << number) == 0] = -np.inf
-        return scores
+    def score_each(self, described: Described) -> np.ndarray:
+        """`score`, and under it each model alone: the fixed mix of its own features, over its own candidates."""
+        offered = described.sources & (1 << np.arange(len(self.models)))[:, None] != 0
+        return np.vstack([self.score(described), np.where(offered, self._own_priors @ described.features, -np.inf)])
 
     def explain(self, described: Described, places: np.ndarray) -> list[str]:
         """A reason for the candidates at `places`, from the model whose features lifted each most over its rivals."""
-        starts = described.candidates.starts
-        owners = np.searchsorted(starts, places, side="right") - 1
-        filled = np.unique(starts[starts < starts[-1]])
-        usual = np.add.reduceat(described.features, filled, axis=1)[:, np.searchsorted(filled, starts[owners])]
-        features = described.features[:, places]
-        lifts = self.ranker.slopes(features) * (
-            features - usual / described.candidates.lengths[owners].astype(np.float32)
+        slopes = self.ranker.slopes(described.features.take(places, axis=1))
+        causes = _causes(
+            described.features, described.candidates.starts, places, slopes, self._bounds, described.evidence
         )
-        lifts = np.add.reduceat(lifts, self._bounds, axis=0)[:-1]
-        evidence = described.evidence[:, places]
-        best = np.where(evidence == NO_EVIDENCE, -np.inf, lifts).argmax(axis=0)
-        pairs = list(zip(best.tolist(), evidence[best, np.arange(len(places))].tolist(), strict=True))
-        words = {
-            pair: NO_REASON if pair[1] == NO_EVIDENCE else self.models[pair[0]].explain(pair[1]) for pair in set(pairs)
-        }
-        return [words[pair] for pair in pairs]
+        words = {NO_EVIDENCE: NO_REASON}
+        for cause in set(causes.tolist()) - {NO_EVIDENCE}:
+            evidence, number = divmod(cause, len(self.models))
+            words[cause] = self.models[number].explain(evidence)
+        return list(map(words.__getitem__, causes.tolist()))
 
     def _own(self, number: int) -> slice:
         return slice(self._bounds[number], self._bounds[number + 1])
+
+
+@kernel
+def _causes(
+    features: np.ndarray,
+    starts: np.ndarray,
+    places: np.ndarray,
+    slopes: np.ndarray,
+    bounds: np.ndarray,
+    evidence: np.ndarray,
+) -> np.ndarray:
+    """Each place's evidence times the number of models, plus the number of the model that gave it."""
+    causes = np.full(len(places), NO_EVIDENCE, np.int64)
+    usual, query = np.empty(len(features), np.float32), -1
+    ones = np.ones(features.shape[1], np.float32)
+    for n, place in enumerate(places):
+        if place >= starts[query + 1]:
+            while place >= starts[query + 1]:
+                query += 1
+            for line in range(len(features)):
+                usual[line] = dot(features[line, starts[query] : starts[query + 1]], ones) / (
+                    starts[query + 1] - starts[query]
+                )
+        best = -np.inf
+        for model in range(len(evidence)):
+            if evidence[model, place] != NO_EVIDENCE:
+                lift = 0.0
+                for line in range(bounds[model], bounds[model + 1]):
+                    lift += slopes[line, n] * (features[line, place] - usual[line])
+                if lift > best:
+                    best, causes[n] = lift, evidence[model, place] * len(evidence) + model
+    return causes

@@ -1,20 +1,48 @@
 """How kernels are compiled, and the random numbers they share."""
 
+import re
+import sys
 from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from xxhash import xxh32_hexdigest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Sums may be reordered, so that loops vectorise. NaN keeps its meaning: it marks a missing rating.
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
+
+@cache
+def _digest(module: str) -> str:
+    """Changes with the module's source, and with that of the models' modules that it imports."""
+    source = Path(sys.modules[module].__file__ or "").read_text(encoding="utf-8")
+    imported = re.findall(r"^from (eddyrec\.models\.\w+) import", source, re.MULTILINE)
+    return xxh32_hexdigest("".join([source, *map(_digest, imported)]).encode())
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    # Numba's cache only watches the function's own file, and would keep old copies of what it takes from others.
+    function.__qualname__ += f"_{_digest(function.__module__)}"
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first use, and keep the result on disk."""
-    return cast(Function, numba.njit(**_OPTIONS)(function))
+    """Compile on first use, and keep the result on disk.
+
+    Arithmetic is strict. With fastmath, a loop's rounding depends on where its arrays lie, and runs stop repeating.
+    """
+    return _compile(function)
+
+
+@partial(_compile, fastmath={"reassoc", "contract"})
+def dot(first: np.ndarray, second: np.ndarray) -> np.float32:
+    """The dot product of float32 vectors. It writes nothing, so it is vectorised the same way every time."""
+    total = np.float32(0)
+    for n in range(len(first)):
+        total += first[n] * second[n]
+    return total
 
 
 @kernel

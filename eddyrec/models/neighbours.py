@@ -11,9 +11,10 @@ from eddyrec.models.tables import Memory
 
 _REACH = 10  # earlier events that an event is paired with
 _SEEDS = 32  # recent events that a query looks up
-_DAMPING = 5.0
+_DAMPING = 20.0
 _VISIT_MS = 30 * 60_000
-_FADE = 0.0002
+_MOMENT_MS = 120_000
+_FADE = 0.002
 _LATELY_FADE = 0.02
 _DECAYS = np.array([0.7, 0.0, 0.95], np.float32)[:, None, None] ** np.arange(_SEEDS, dtype=np.float32)
 
@@ -29,12 +30,12 @@ class Neighbours(Model):
         Feature("after_recent", 0.4, opinion=1),
         Feature("after_last", 0.1),
         Feature("after_many", 0.3),
-        Feature("after_visit"),
+        Feature("after_moment"),
         Feature("after_disliked", opinion=-1),
         Feature("before_recent", 0.2, opinion=1),
         Feature("before_last"),
         Feature("before_many", 0.2),
-        Feature("before_visit"),
+        Feature("before_moment"),
         Feature("before_disliked", opinion=-1),
         Feature("lately_recent", 0.2),
         Feature("lately_last"),
@@ -42,8 +43,8 @@ class Neighbours(Model):
 
     def __init__(self, memory: Memory, config: ModelConfig) -> None:
         super().__init__(memory, config)
-        self.after = memory.items.column("neighbours.after", slots_dtype(64))
-        self.before = memory.items.column("neighbours.before", slots_dtype(64))
+        self.after = memory.items.column("neighbours.after", slots_dtype(128))
+        self.before = memory.items.column("neighbours.before", slots_dtype(128))
         self.lately = memory.items.column("neighbours.lately", slots_dtype(32))
 
     def learn(self, batch: Batch) -> None:
@@ -67,7 +68,7 @@ class Neighbours(Model):
         weights = np.empty((5, *seeds.shape), np.float32)
         weights[:3] = liked * _DECAYS
         weights[2] *= 0.3
-        weights[3] = 0.5 * liked / (1 + (np.maximum(queries.now[:, None] - recent["ts"], 0) / _VISIT_MS) ** 2)
+        weights[3] = 0.5 * liked / (1 + (np.maximum(queries.now[:, None] - recent["ts"], 0) / _MOMENT_MS) ** 2)
         weights[4] = (liked - recent["weight"]) * _DECAYS[0]
         marks = self.memory.marks()
         follows = add_shares(self.after.values, seeds, weights, _DAMPING, candidates, marks, out[:5])

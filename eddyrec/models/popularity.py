@@ -15,6 +15,7 @@ _PRIORS = (0.1, 0.2, 0.3, 0.3, 0.3, 0.3, 0.3)
 _QUOTAS = (15, 30, 30, 40, 50, 50, 40)
 _WORDS = ("trending now",) * 2 + ("trending today",) * 2 + ("popular this week", "popular this month", "popular")
 _RUNGS = len(HALF_LIVES_MS)
+_AGE = _RUNGS + 2  # the line of that feature
 _LEADERS = 1024
 _FLOOR = -5.0  # a decayed count below 2 ** _FLOOR is as good as none
 
@@ -35,6 +36,8 @@ class Popularity(Model):
         Feature("rise_fast"),
         Feature("rise_slow"),
         Feature("repeats"),
+        # How much of a follower of hits the user is, and how far the candidate is from that.
+        *(Feature(f"{kind}_{span}") for kind in ("usual", "unusual") for span in (_SPANS[4], _SPANS[6])),
     )
 
     def __init__(self, memory: Memory, config: ModelConfig) -> None:
@@ -65,8 +68,9 @@ class Popularity(Model):
 
     def describe(self, queries: Queries, candidates: Ragged, out: np.ndarray, evidence: np.ndarray) -> None:
         _describe(self.items.values, self.total, candidates.values, queries.clock, out, evidence)
-        np.log(out[-4], out=out[-4])
-        out[-4] /= 4
+        np.log(out[_AGE], out=out[_AGE])
+        out[_AGE] /= 4
+        _compare(self.items.values, self.total, queries.recent, candidates.starts, queries.clock, out)
 
     def explain(self, evidence: int) -> str:
         return _WORDS[evidence]
@@ -153,7 +157,31 @@ def _describe(
             if item["liked"] and (count >= 1.5 or rung == _RUNGS - 1) and shares[rung] + 0.1 * rung > best:
                 best, evidence[place] = shares[rung] + 0.1 * rung, rung
         out[_RUNGS, place], out[_RUNGS + 1, place] = traffic[1] / 6 - 1, traffic[3] / 6 - 1.5
-        out[_RUNGS + 2, place] = (max(clock - item["first_ts"], 0) * (item["events"] > 0) + 60_000) / DAY_MS
+        out[_AGE, place] = (max(clock - item["first_ts"], 0) * (item["events"] > 0) + 60_000) / DAY_MS
         out[_RUNGS + 3, place] = (shares[1] - shares[2]) / 2
         out[_RUNGS + 4, place] = (shares[4] - shares[5]) / 2
         out[_RUNGS + 5, place] = 4 * item["repeats"] / (item["liked"] + 10)
+
+
+@kernel
+def _compare(
+    items: np.ndarray, total: np.ndarray, recent: np.ndarray, starts: np.ndarray, clock: int, out: np.ndarray
+) -> None:
+    for line, rung in enumerate((4, 6)):
+        elapsed = clock / HALF_LIVES_MS[rung]
+        traffic = max(total[rung] - elapsed, 0.0)
+        for query in range(len(recent)):
+            summed, weights, weight = 0.0, 0.0, 1.0
+            for back in range(16):
+                row = recent[query, back]["item"]
+                if row >= 0:
+                    count = max(items[row]["heat"][rung] - elapsed, _FLOOR) if items[row]["liked"] else _FLOOR
+                    summed, weights, weight = (
+                        summed + weight * (count - traffic + 8) / 3,
+                        weights + weight,
+                        weight * 0.8,
+                    )
+            if weights:
+                for place in range(starts[query], starts[query + 1]):
+                    out[line - 4, place] = summed / weights
+                    out[line - 2, place] = abs(out[rung, place] - summed / weights)

@@ -7,6 +7,7 @@ from eddyrec.models.jit import kernel
 
 K = 10
 WINDOW_EVENTS = 10_000
+_BLOCK = 10  # events go to River as the means of this many
 
 
 @kernel
@@ -47,25 +48,28 @@ class LiveQuality:
     def __init__(self, names: list[str]) -> None:
         from river import drift, stats, utils  # takes a second, and only the learner needs it
 
-        self._ndcg = {name: utils.Rolling(stats.Mean(), WINDOW_EVENTS) for name in names}
-        self._hits = utils.Rolling(stats.Mean(), WINDOW_EVENTS)
-        self._detector = drift.ADWIN()
+        self._names = names
+        self._means = [utils.Rolling(stats.Mean, window_size=WINDOW_EVENTS // _BLOCK) for _ in range(len(names) + 1)]
+        self._waiting = np.empty((len(names), 0), np.int64)
+        self._detector = drift.ADWIN(clock=4)
         self._figures = Figures()
 
     def update(self, ranks: np.ndarray, learned: int) -> None:
         """Take (names, events) ranks; the first line is the ranker's."""
-        gains = gains_of(ranks).tolist()
-        for mean, own in zip(self._ndcg.values(), gains, strict=True):
-            for gain in own:
-                mean.update(gain)
-        for gain in gains[0]:
-            self._hits.update(float(gain > 0))
-            self._detector.update(gain)
+        ranks = np.concatenate([self._waiting, ranks], axis=1)
+        whole = ranks.shape[1] // _BLOCK * _BLOCK
+        ranks, self._waiting = ranks[:, :whole], ranks[:, whole:]
+        lines = np.vstack([gains_of(ranks), ranks[0] < K])  # the last is the hit rate
+        for block in lines.reshape(len(lines), -1, _BLOCK).mean(axis=2).T.tolist():
+            for mean, value in zip(self._means, block, strict=True):
+                mean.update(value)
+            self._detector.update(block[0])
             if self._detector.drift_detected:
                 self._figures.drifts += 1
                 self._figures.last_drift_event = learned
-        self._figures.scored += ranks.shape[1]
+        self._figures.scored += whole
 
     def figures(self) -> Figures:
-        ndcg = {name: round(abs(mean.get()), 4) for name, mean in self._ndcg.items() if self._figures.scored}
-        return msgspec.structs.replace(self._figures, ndcg=ndcg, hit_rate=round(abs(self._hits.get()), 4))
+        *ndcg, hit_rate = (round(abs(mean.get()), 4) for mean in self._means)
+        named = dict(zip(self._names, ndcg, strict=True)) if self._figures.scored else {}
+        return msgspec.structs.replace(self._figures, ndcg=named, hit_rate=hit_rate)

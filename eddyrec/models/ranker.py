@@ -9,12 +9,12 @@ from eddyrec.models.base import Feature
 from eddyrec.models.jit import kernel, mix, uniform
 from eddyrec.models.tables import Memory
 
-HIDDEN = 64
+HIDDEN = 32
 _QUERIES_PER_STEP = 8
 _RATE = 0.004
-_RATE_FLOOR = 0.001
+_RATE_FLOOR = 0.002
 _RATE_STEPS = 2000
-_DECAY = 0.02
+_DECAY = 0.003
 _AVERAGING = 0.005
 
 # One row of weights, with its optimiser's state: first to the hidden units, and last straight to the score.
@@ -118,8 +118,9 @@ def _errors(scores: np.ndarray, starts: np.ndarray, targets: np.ndarray) -> np.n
     errors = softmax(scores, starts)
     for query in range(len(starts) - 1):
         total = targets[starts[query] : starts[query + 1]].sum()
+        weight = np.float32(1 / np.sqrt(max(total, 1)))
         for place in range(starts[query], starts[query + 1]):
-            errors[place] = (errors[place] * total - targets[place]) / np.sqrt(max(total, 1))
+            errors[place] = (errors[place] * total - targets[place]) * weight
     return errors
 
 

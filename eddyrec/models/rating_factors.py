@@ -5,7 +5,7 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
-from eddyrec.models.jit import kernel, uniform
+from eddyrec.models.jit import dot, kernel, uniform
 from eddyrec.models.pool import Pool
 from eddyrec.models.profiles import RECENT
 from eddyrec.models.tables import Memory
@@ -16,13 +16,13 @@ _USER_SIZE = FACTORS + 2  # a user's is a bias, a multiple of the item's bias, t
 # Variances, as shares of the variance of all ratings.
 _NOISE = 0.62
 _ITEM_BIAS_VARIANCE = 0.2
-_ITEM_FACTOR_VARIANCE = 0.02
-_USER_BIAS_VARIANCE = 0.15
-_USER_SLOPE_VARIANCE = 0.1
-_USER_FACTOR_VARIANCE = 1.0
-_MOOD_DECAY = 0.75
+_ITEM_FACTOR_VARIANCE = 0.016
+_USER_BIAS_VARIANCE = 0.08
+_USER_SLOPE_VARIANCE = 0.06
+_USER_FACTOR_VARIANCE = 0.62
+_MOOD_DECAY = 0.85
 _MOOD_DAMPING = 6.0
-_START = 0.05
+_START = 0.02
 
 _ITEM = np.dtype([("vector", "<f4", (_SIZE,)), ("covariance", "<f4", (_SIZE, _SIZE)), ("ratings", "<i4")])
 _COUNT, _MEAN, _SQUARES, _LOWEST, _HIGHEST = range(5)
@@ -66,7 +66,7 @@ class RatingFactors(Model):
         if not self.totals[_COUNT]:
             return []
         users = self._fold_in(queries).astype(np.float32)
-        scores = users[:, 1:] @ self.items.values["vector"][self.pool.distinct()].T
+        scores = users[:, 1:] @ self.items.values["vector"][self.pool.distinct()[0]].T
         return [self.pool.offer(scores, np.ones(len(queries), np.bool_), 10)]
 
     def describe(self, queries: Queries, candidates: Ragged, out: np.ndarray, evidence: np.ndarray) -> None:
@@ -89,8 +89,8 @@ def _variance(totals: np.ndarray) -> float:
 def _fold_in(items: np.ndarray, totals: np.ndarray, rows: np.ndarray, ratings: np.ndarray) -> np.ndarray:
     """A user's offset, then the multipliers of an item's vector, from ratings given newest first."""
     variance = _variance(totals)
-    inputs = np.zeros((_USER_SIZE + 1, len(rows)))  # the last line holds what is to be explained
-    trust = np.empty(len(rows))
+    inputs = np.zeros((_USER_SIZE + 1, len(rows)), np.float32)  # the last line holds what is to be explained
+    trust = np.empty(len(rows), np.float32)
     for n in range(len(rows)):
         inputs[0, n], doubt = 1.0, _ITEM_BIAS_VARIANCE
         if rows[n] >= 0 and items[rows[n]]["ratings"]:
@@ -101,11 +101,9 @@ def _fold_in(items: np.ndarray, totals: np.ndarray, rows: np.ndarray, ratings: n
         trust[n] = 1 / (_NOISE + doubt)
     system = np.empty((_USER_SIZE, _USER_SIZE + 1))
     for i in range(_USER_SIZE):
+        trusted = trust * inputs[i]
         for j in range(i, _USER_SIZE + 1):
-            total = 0.0
-            for n in range(len(rows)):
-                total += trust[n] * inputs[i, n] * inputs[j, n]
-            system[i, j] = total
+            system[i, j] = dot(trusted, inputs[j])
         prior = _USER_BIAS_VARIANCE * variance if i == 0 else _USER_SLOPE_VARIANCE if i == 1 else _USER_FACTOR_VARIANCE
         system[i, i] += variance / prior
     user = _solve(system)

@@ -6,6 +6,7 @@ from eddyrec.models.attributes import Attributes
 from eddyrec.models.base import Model
 from eddyrec.models.click_factors import ClickFactors
 from eddyrec.models.context import Context
+from eddyrec.models.habits import Habits
 from eddyrec.models.neighbours import Neighbours
 from eddyrec.models.popularity import Popularity
 from eddyrec.models.rating_factors import RatingFactors
@@ -13,7 +14,7 @@ from eddyrec.models.taste import WindowTaste
 
 MODELS: dict[str, type[Model]] = {
     model.name: model
-    for model in (Popularity, Neighbours, WindowTaste, Context, ClickFactors, RatingFactors, Attributes)
+    for model in (Popularity, Neighbours, WindowTaste, Context, ClickFactors, RatingFactors, Attributes, Habits)
 }
 
 

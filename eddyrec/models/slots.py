@@ -51,6 +51,17 @@ def bump(table: np.ndarray, changed: np.ndarray, row: int, item: int, weight: fl
 
 
 @kernel
+def weight_in(table: np.ndarray, row: int, item: int) -> float:
+    """The count of `item` in `row`, as faded so far."""
+    items = table[row]["items"]
+    low = (item * WAYS) & (len(items) - 1)
+    for slot in range(low, low + WAYS):
+        if items[slot] == item + 1:
+            return table[row]["weights"][slot] / (1.0 + table[row]["boost"])
+    return 0.0
+
+
+@kernel
 def _unit(table: np.ndarray, row: int, damping: float) -> float:
     """What turns the row's weights into shares, shrunk while the row has seen little."""
     return 1.0 / (table[row]["total"] + damping * (1.0 + table[row]["boost"]))

@@ -105,8 +105,7 @@ class Memory:
 
 
 @kernel
-def find_row(index: np.ndarray, keys: np.ndarray, key: int) -> int:
-    """`Table.find` for one key, inside a kernel."""
+def _find(index: np.ndarray, keys: np.ndarray, key: int) -> int:
     place = mix(0, key) & (len(index) - 1)
     while index[place] >= 0 and keys[index[place]] != key:
         place = (place + 1) & (len(index) - 1)
@@ -117,7 +116,7 @@ def find_row(index: np.ndarray, keys: np.ndarray, key: int) -> int:
 def _find_all(index: np.ndarray, keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     rows = np.empty(len(wanted), np.int32)
     for n in range(len(wanted)):
-        rows[n] = find_row(index, keys, wanted[n])
+        rows[n] = _find(index, keys, wanted[n])
     return rows
 
 

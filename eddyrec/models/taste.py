@@ -12,8 +12,8 @@ from eddyrec.models.tables import Memory
 _PAIRS = 8
 _REACH = 64
 _SEEDS = 48
-_DAMPING = 10.0
-_FADE = 0.0002
+_DAMPING = 40.0
+_FADE = 0.001
 
 
 class WindowTaste(Model):

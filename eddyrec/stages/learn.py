@@ -45,6 +45,7 @@ def learn(ensemble: Ensemble, lessons: Lessons, on_scored: OnScored) -> None:
                 steps,
                 lessons.first[part],
                 lessons.at[part],
+                lessons.events_before[part],
                 ts,
                 lessons.context[part],
                 lessons.conditions,
@@ -65,6 +66,7 @@ def _test_and_train(
     queries = ensemble.queries(
         (steps, lessons.first[due], at),
         (archived, archive_starts[owners], archive_starts[owners + 1]),
+        lessons.events_before[due],
         context,
         requested,
         steps["ts"][at],
@@ -86,8 +88,9 @@ def _test_and_train(
 
 
 def _ranks(ensemble: Ensemble, described: Described, owners: np.ndarray, places: np.ndarray) -> np.ndarray:
-    scores = [ensemble.score(described), *(ensemble.score_alone(described, n) for n in range(len(ensemble.models)))]
-    return np.stack([ranks_of(own, described.candidates.starts, owners, places) for own in scores])
+    return np.stack(
+        [ranks_of(own, described.candidates.starts, owners, places) for own in ensemble.score_each(described)]
+    )
 
 
 @kernel

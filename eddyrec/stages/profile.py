@@ -13,7 +13,7 @@ from eddyrec.state.users import UserChanges, UserReader, pack_archive, pack_prof
 
 _CLICK_HISTORY = 16  # earlier events that a lesson carries; RECENT if the user has just given a rating
 _EAGER_SAMPLES = 60_000
-_LEAST_SAMPLE_RATE = 1 / 48
+_LEAST_SAMPLE_RATE = 1 / 64
 _MAX_SAMPLED_ROWS = 100_000  # archived rows in one batch of lessons, which must fit a Kafka record
 
 
@@ -100,6 +100,7 @@ def _lessons(
         owners=owners,
         first=kept.starts[owners],
         at=at + (kept.starts[:-1] - lows)[owners],
+        events_before=at + (absorbed.profiles.events - timelines.starts[1:])[owners],
         user_keys=events.user_keys[fresh],
         item_ids=events.item_ids[fresh],
         context=context,

@@ -16,8 +16,8 @@ _USERS_AT_ONCE = 32  # their features stay in the processor's cache
 
 def ask(
     ensemble: Ensemble, users: StoredUsers, context: np.ndarray | None = None, now: np.ndarray | None = None
-) -> tuple[Queries, np.ndarray]:
-    """Queries for `users`, and the version of each user's state.
+) -> Queries:
+    """Queries for `users`.
 
     Without `context`, each user's latest is taken. Without `now`, it is the stream's time.
     """
@@ -25,14 +25,14 @@ def ask(
     archives = Ragged.join([unpack_archive(archive) for archive in users.archives], WINDOW)
     spans = [(ensemble.weights.steps(rows), starts[:-1], starts[1:]) for rows, starts in (profiles.recent, archives)]
     count = len(profiles.events)
-    queries = ensemble.queries(
+    return ensemble.queries(
         spans[0],
         spans[1],
+        profiles.events,
         profiles.context.padded() if context is None else context,
         np.full(count, context is not None),
         np.full(count, ensemble.clock.now) if now is None else now,
     )
-    return queries, profiles.events
 
 
 def rank(
@@ -44,14 +44,19 @@ def rank(
         for low in range(0, len(users.profiles), _USERS_AT_ONCE):
             part = slice(low, low + _USERS_AT_ONCE)
             some = StoredUsers(users.profiles[part], users.archives[part])
-            queries, versions = ask(
-                ensemble, some, *(None if given is None else given[part] for given in (context, now))
-            )
-            lists += _lists(ensemble, queries, versions, k)
+            queries = ask(ensemble, some, *(None if given is None else given[part] for given in (context, now)))
+            lists += _lists(ensemble, queries, k)
     return lists
 
 
-def _lists(ensemble: Ensemble, queries: Queries, versions: np.ndarray, k: int) -> list[RankedList]:
+def rank_each(ensemble: Ensemble, queries: Queries, k: int) -> np.ndarray:
+    """The item rows that the ranker, and then each model alone, would list: (1 + models, queries, k); -1 pads."""
+    described = ensemble.describe(queries, k)
+    items = np.append(described.candidates.values, -1)
+    return np.stack([items[top(own, described.candidates.starts, k)] for own in ensemble.score_each(described)])
+
+
+def _lists(ensemble: Ensemble, queries: Queries, k: int) -> list[RankedList]:
     described = ensemble.describe(queries, k)
     scores, starts = ensemble.score(described), described.candidates.starts
     best = top(scores, starts, k)
@@ -62,5 +67,5 @@ def _lists(ensemble: Ensemble, queries: Queries, versions: np.ndarray, k: int) -
     ends = (best >= 0).sum(axis=1).cumsum().tolist()
     return [
         RankedList(version, items[low:high], shares[low:high], reasons[low:high])
-        for version, low, high in zip(versions.tolist(), [0, *ends], ends, strict=False)
+        for version, low, high in zip(queries.events.tolist(), [0, *ends], ends, strict=False)
     ]

@@ -79,7 +79,7 @@ def decode_progress(stored: bytes | None) -> Progress:
 
 @dataclass
 class Head:
-    """The right to commit for one partition, until another claims it. `progress` runs ahead of Redis between commits."""
+    """The right to commit for one partition, until another claims it. `progress` may run ahead of Redis."""
 
     key: str
     token: bytes = field(default_factory=lambda: secrets.token_hex(8).encode())

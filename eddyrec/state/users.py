@@ -7,6 +7,7 @@ format as one word, then window rows.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -89,7 +90,7 @@ def pack_profiles(profiles: Profiles) -> np.ndarray:
     lengths = np.stack([section.lengths * (section.values.itemsize // 8) for section in sections])
     packed, starts = _weave(profiles.events << 8 | VERSIONS["user"], words, lengths)
     data, bounds = packed.tobytes(), (8 * starts).tolist()
-    return objects([data[low:high] for low, high in zip(bounds, bounds[1:], strict=False)])
+    return objects([data[low:high] for low, high in pairwise(bounds)])
 
 
 def unpack_archive(stored: bytes | None) -> np.ndarray:

@@ -11,7 +11,7 @@ import contextlib
 import itertools
 import logging
 import time
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 from typing import Any
 
 import faust
@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 _SESSION_TIMEOUT_S = 6  # the least that brokers allow by default; a dead worker's partitions idle this long
 _REQUEST_TIMEOUT_S = 30
 _FETCH_WAIT_S = 0.25
+_GATHERED_BYTES = 200_000
 _CHECK_S = 1.0
 _STALL_S = 120
 
@@ -39,8 +40,9 @@ class Runner:
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
         self.backlog = Backlog(stage.step_bytes)
-        self.lock = asyncio.Lock()  # held while the stage or its heads are in use
+        self.lock = asyncio.Lock()  # held while the stage or its heads are in use, and for good after a failure
         self.taken = asyncio.Event()  # the agent has the step that was handed to Faust
+        self.failure: asyncio.Future[None] = asyncio.Future()
         self.offsets: dict[Partition, int] = {}
         self.polled_at = time.monotonic()
         self.producer = AIOKafkaProducer(
@@ -51,13 +53,23 @@ class Runner:
             request_timeout_ms=_REQUEST_TIMEOUT_S * 1000,
         )
 
+    @contextlib.asynccontextmanager
+    async def fatal(self) -> AsyncIterator[None]:
+        """Any error in here ends the worker. It is kept from Faust, which would restart the agent and carry on."""
+        try:
+            yield
+        except Exception as error:
+            if not self.failure.done():
+                self.failure.set_exception(error)
+            await asyncio.Future()
+
     async def own(self, partitions: set[Partition]) -> dict[Partition, int]:
-        async with self.lock:
+        async with self.lock, self.fatal():
             self.offsets = self.stage.own(partitions)
         return self.backlog.align(self.offsets)
 
     async def process(self, step: Step) -> None:
-        async with self.lock:
+        async with self.lock, self.fatal():
             self.taken.set()
             if all(self.offsets.get(partition) == chunk.start for partition, chunk in step.items()):
                 await self._deliver(self.stage.process(step))
@@ -80,16 +92,16 @@ class Runner:
             for own in records
         ]
 
-    async def tick_for_ever(self) -> None:
-        while True:
-            async with self.lock:
-                pause_s = self.stage.tick()
-            # Even with more to do, the consumer's thread gets a turn, so that new records come first.
-            await asyncio.sleep(max(pause_s, 0.0005))
+    async def tick(self) -> float:
+        """Between two steps, so that a new record never waits for more than one turn of other work."""
+        async with self.lock, self.fatal():
+            return self.stage.tick()
 
 
 class _Consumer(driver.Consumer):
+    logger = driver.logger
     runner: Runner
+    _fetched_at = (0.0, 0.0)  # the last two times
     _numbers = itertools.count()
 
     async def seek_to_committed(self) -> Mapping[Any, int]:
@@ -106,8 +118,10 @@ class _Consumer(driver.Consumer):
         runner.taken.set()
         runner.polled_at = time.monotonic()
         cursors = await runner.own(self.partitions())
+        wait_s = min(await runner.tick(), _FETCH_WAIT_S)
         if runner.backlog.hungry:
-            runner.backlog.add(await self._thread.call_thread(self._fetch, cursors))
+            async with runner.fatal():
+                runner.backlog.add(await self._thread.call_thread(self._fetch, cursors, wait_s))
         if not self.flow_active or not (step := runner.backlog.take()):
             return {}
         runner.taken.clear()
@@ -121,7 +135,7 @@ class _Consumer(driver.Consumer):
     def partitions(self) -> set[Partition]:
         return {(tp.topic, tp.partition) for tp in self.assignment()}
 
-    async def _fetch(self, cursors: Mapping[Partition, int]) -> Step:
+    async def _fetch(self, cursors: Mapping[Partition, int], wait_s: float) -> Step:
         """In the consumer's thread: the records from `cursors` on, or none if the assignment changed meanwhile."""
         consumer = self._thread._consumer
         assignment = consumer._subscription.subscription.assignment
@@ -133,9 +147,10 @@ class _Consumer(driver.Consumer):
             if not state.has_valid_position or state.position != cursors[partition]:
                 consumer.seek(TopicPartition(*partition), cursors[partition])
         try:
-            fetched = await consumer.getmany(timeout_ms=_FETCH_WAIT_S * 1000)
+            fetched = await consumer.getmany(timeout_ms=wait_s * 1000)
         except NoOffsetForPartitionError:  # raised for a new assignment, before we could seek
             return {}
+        self._pace(consumer._fetcher, bool(fetched))
         if not assignment.active:
             return {}
         return {
@@ -144,6 +159,15 @@ class _Consumer(driver.Consumer):
             )
             for partition, state in states.items()
         }
+
+    def _pace(self, fetcher: Any, fetched: bool) -> None:
+        """While records come thick and fast, have the broker gather them: waking for each would take all the time."""
+        now, gather_s = time.monotonic(), self.runner.stage.gather_s
+        if fetched:
+            self._fetched_at = (self._fetched_at[1], now)
+        busy = now < self._fetched_at[0] + 5 * gather_s
+        fetcher._fetch_min_bytes = _GATHERED_BYTES if busy else 1
+        fetcher._fetch_max_wait_ms = int(1000 * (gather_s if busy else _FETCH_WAIT_S))
 
     def _new_consumer_thread(self) -> Any:
         return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
@@ -161,18 +185,19 @@ class _Consumer(driver.Consumer):
 
     async def leave(self) -> None:
         """Leave the group, so that others need not wait for the session to time out."""
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception, asyncio.CancelledError):
             async with asyncio.timeout(1):
                 await self._thread.call_thread(self._thread._consumer._coordinator._maybe_leave_group)
 
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
+    logger = driver.logger
+
     def _create_worker_consumer(self, transport: Any) -> Any:
         consumer = super()._create_worker_consumer(transport)
         # Faust has no settings for these. All that is fetched is taken at once, so a fetch never has to leave a
         # partition out and wait on the idle ones.
         consumer._isolation_level = "read_committed"
-        consumer._fetch_max_wait_ms = int(_FETCH_WAIT_S * 1000)
         consumer._consumer_timeout = 1.0
         return consumer
 
@@ -192,6 +217,8 @@ class _Steps(faust.Schema):
 
 
 class _App(faust.App):
+    logger = driver.logger
+
     class BootStrategy(faust.App.BootStrategy):
         enable_kafka_producer = False  # it is not idempotent; the runner has its own
         enable_web = False
@@ -203,7 +230,7 @@ class _App(faust.App):
         """There are no tables to keep on disk."""
 
 
-async def run(stage: Stage, group: str, on_ready: Any, stop: asyncio.Event) -> None:
+async def run(stage: Stage, group: str, on_ready: Callable[[], object], stop: asyncio.Event) -> None:
     """Run `stage` in the consumer group `group` until `stop` is set. Any failure is raised, before it is committed."""
     runner = Runner(stage)
     app = _App(
@@ -224,33 +251,29 @@ async def run(stage: Stage, group: str, on_ready: Any, stop: asyncio.Event) -> N
         broker_rebalance_timeout=20,
         broker_request_timeout=_REQUEST_TIMEOUT_S,
     )
-    failure: asyncio.Future[None] = asyncio.Future()
 
     @app.agent(app.topic(*stage.inputs, schema=_Steps(), acks=False), name=group)
     async def agent(steps: AsyncIterable[Step]) -> None:
         async for step in steps:
-            try:
-                await runner.process(step)
-            except Exception as error:  # Faust would restart the agent and carry on
-                await runner.lock.acquire()
-                failure.set_exception(error)
-                await asyncio.Future()
+            await runner.process(step)
 
     app.finalize()
     consumer = app.consumer
     consumer.runner = runner
     await runner.producer.start()
     await app.start()
-    tasks = [asyncio.create_task(job) for job in (runner.tick_for_ever(), _watch(app, runner, on_ready), stop.wait())]
-    done, _ = await asyncio.wait([failure, *tasks], return_when=asyncio.FIRST_COMPLETED)
+    tasks: list[asyncio.Future[Any]] = [
+        asyncio.create_task(job) for job in (_watch(app, runner, on_ready), stop.wait())
+    ]
+    done, _ = await asyncio.wait([runner.failure, *tasks], return_when=asyncio.FIRST_COMPLETED)
     for task in tasks:
         task.cancel()
     await consumer.leave()
     done.pop().result()
 
 
-async def _watch(app: Any, runner: Runner, on_ready: Any) -> None:
-    consumer, reported = app.consumer, {}
+async def _watch(app: Any, runner: Runner, on_ready: Callable[[], object]) -> None:
+    consumer, reported = app.consumer, dict[Partition, int]()
     while not app.crashed:
         partitions = consumer.partitions()
         if app.tables.recovery.completed.is_set() and not app.rebalancing and partitions == runner.offsets.keys():
@@ -260,7 +283,7 @@ async def _watch(app: Any, runner: Runner, on_ready: Any) -> None:
             await runner.own(partitions)
         elif time.monotonic() > runner.polled_at + _STALL_S:
             raise UnavailableError(f"The consumer has not polled for {_STALL_S} s.")
-        async with runner.lock:
+        async with runner.lock, runner.fatal():
             runner.stage.check()
             moved = dict(runner.offsets.items() - reported.items())
         reported = dict(runner.offsets)

@@ -19,6 +19,7 @@ _CHECKPOINT_SHARE = 0.05  # of the time; checkpoints of a busy, wide catalogue c
 
 
 class Learn(FencedStage):
+    gather_s = 0.1
     _model: StoredModel
 
     @property
@@ -54,7 +55,6 @@ class Learn(FencedStage):
                 Lists(self.client, self.keys).hide({item_id: hidden for item_id, hidden in flags if hidden is not None})
         self.advance(step)
         self._unsaved, self._learned_at = True, time.monotonic()
-        self.tick()
         return Output()
 
     def tick(self) -> float:

@@ -23,14 +23,16 @@ from eddyrec.streams.stage import Output, Stage
 from eddyrec.streams.topics import Admin, Partition
 
 TRENDING_SIZE = 100
-_USERS_PER_TURN = 64
-_POLL_S = 0.1
+_USERS_PER_TURN = 32
+_LIVE_USERS_PER_TURN = 128
+_POLL_S = 0.2
 _GROWTH = 1.1
 _REFRESH_S_PER_USER = 0.005  # a small system refreshes sooner than `refresh_s`, at a few percent of a core
-_BUSY_EVENTS_PER_S = 5000
+_BUSY_EVENTS = 10_000
+_CHECK_S = 0.5
 # Shares of the time for work that nobody is waiting for.
 _BUSY_SHARE = 0.02
-_AGED_SHARE = 0.25
+_SPARE_SHARE = 0.15
 
 
 class Rank(Stage):
@@ -42,7 +44,8 @@ class Rank(Stage):
         self._offsets: dict[Partition, int] = {}
         self._live: dict[str, None] = {}  # an ordered set
         self._jobs: dict[str, Iterator[list[str]]] = {}
-        self._polled_at = self._followed_at = self._busy_until = self._rested_at = 0.0
+        self._live_at = self._swept_at = self._polled_at = self._checked_at = self._rested_at = 0.0
+        self._busy = False
         self._trending_stamp: bytes | None = None
 
     @property
@@ -59,6 +62,7 @@ class Rank(Stage):
             for record in chunk.records:
                 self._live.update(dict.fromkeys(wire.decode(record.value, wire.USERS)))
             self._offsets[partition] = chunk.end
+        self._live_at = time.monotonic()
         self._rank_live()
         return Output()
 
@@ -77,17 +81,19 @@ class Rank(Stage):
             self._polled_at = 0
         else:
             self._rank(user_ids)
-        share = _BUSY_SHARE if started < self._busy_until else _AGED_SHARE if kind == "aged" else 1
+        spare = kind == "aged" or started < self._live_at + 1
+        share = _BUSY_SHARE if self._busy else _SPARE_SHARE if spare else 1
         self._rested_at = started + (time.monotonic() - started) / share
         return 0
 
     def _poll(self, now: float) -> None:
-        learned = self._model.ensemble.learned
-        if self._model.follow():
-            elapsed = min(now - self._followed_at, 5)
-            if self._model.ensemble.learned - learned > _BUSY_EVENTS_PER_S * elapsed:
-                self._busy_until = now + 1.5 * elapsed
-            self._followed_at = now
+        if now > self._checked_at + _CHECK_S:
+            # Lists made while the learner is far behind would only have to be made again.
+            heads = [self.keys.shard(shard, "head") for shard in range(self.settings.shards)]
+            *profiles, learner = self.store.read([*heads, self.keys.model("head")])
+            applied = sum(own.counts.get("applied", 0) for own in profiles)
+            self._busy, self._checked_at = applied - learner.counts.get("learned", 0) > _BUSY_EVENTS, now
+        self._model.follow()
         shards, learned = sorted(shard for _, shard in self._offsets), self._model.ensemble.learned
         if 0 in shards and self._trending_stamp != self._model.stamp:
             (trending,) = rank(self._model.ensemble, NOBODY, max(TRENDING_SIZE, self.settings.list_size))
@@ -101,7 +107,10 @@ class Rank(Stage):
                 self._jobs.setdefault("grown", self._refresh(shard))
             elif last.stamp != self._model.stamp and time.time() > last.ts + aged_s:
                 self._jobs.setdefault("aged", self._refresh(shard))
-        if "dirty" not in self._jobs and (dirty := [shard for shard in shards if facts[shard].dirty]):
+        # While hints are coming, most marks belong to users whose hint is on its way.
+        dirty = [shard for shard in shards if facts[shard].dirty]
+        if dirty and "dirty" not in self._jobs and now > min(self._live_at + _POLL_S, self._swept_at + 1):
+            self._swept_at = now
             self._jobs["dirty"] = (user_ids for shard in dirty for user_ids in self._scan(shard, "dirty"))
         self._polled_at = time.monotonic()
 
@@ -113,11 +122,12 @@ class Rank(Stage):
     def _scan(self, shard: int, part: str) -> Iterator[list[str]]:
         cursor = None
         while cursor != 0:
-            cursor, user_ids = self._users.scan(shard, part, cursor or 0, _USERS_PER_TURN)
-            yield user_ids
+            cursor, user_ids = self._users.scan(shard, part, cursor or 0, 256)
+            for low in range(0, len(user_ids), _USERS_PER_TURN):
+                yield user_ids[low : low + _USERS_PER_TURN]
 
     def _rank_live(self) -> None:
-        user_ids = list(islice(self._live, _USERS_PER_TURN))
+        user_ids = list(islice(self._live, _LIVE_USERS_PER_TURN))
         for user_id in user_ids:
             del self._live[user_id]
         self._rank(user_ids)

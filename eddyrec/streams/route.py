@@ -50,6 +50,8 @@ class _Lines:
 
 
 class Route(FencedStage):
+    gather_s = 0.015  # this paces the later stages too
+
     def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
         super().__init__(settings, client, admin)
         self._decoders = (decoder_for(settings.fields), decoder_for(FieldNames()))  # batches use the standard names

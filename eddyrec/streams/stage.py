@@ -40,6 +40,7 @@ class Output:
 
 class Stage(ABC):
     step_bytes: ClassVar[int] = 1_000_000
+    gather_s: ClassVar[float] = 0  # how long records may wait to share a step, when many are coming
 
     def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
         self.settings, self.client, self.admin = settings, client, admin

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient, TopicPartition
 from kafka.admin import OffsetSpec
@@ -28,9 +28,9 @@ class Topics:
             f"{settings.prefix}.{name}" for name in ("events", "items", "dead", "by-user", "lessons", "changed")
         )
         self.inputs = list(dict.fromkeys([self.events, *settings.topics, self.items]))
-        internal = {"retention.ms": 7 * _DAY_MS, "max.message.bytes": MAX_INTERNAL_RECORD_BYTES}
-        inputs = (_EVENT_PARTITIONS, {"retention.ms": 30 * _DAY_MS})
-        self.layout: dict[str, tuple[int, dict[str, int | str]]] = dict.fromkeys(self.inputs, inputs) | {  # type: ignore[assignment]
+        internal: dict[str, Any] = {"retention.ms": 7 * _DAY_MS, "max.message.bytes": MAX_INTERNAL_RECORD_BYTES}
+        inputs: tuple[int, dict[str, Any]] = (_EVENT_PARTITIONS, {"retention.ms": 30 * _DAY_MS})
+        self.layout: dict[str, tuple[int, dict[str, Any]]] = dict.fromkeys(self.inputs, inputs) | {
             self.items: (1, {"retention.ms": -1}),
             # Dead letters are keyed by their origin, so compaction removes those sent twice around a crash.
             self.dead: (1, internal | {"retention.ms": 30 * _DAY_MS, "cleanup.policy": "compact,delete"}),

@@ -10,6 +10,7 @@ import logging
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import redis
@@ -45,9 +46,12 @@ async def _work(role: str, settings: Settings, ready_file: Path) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    await adapter.run(
-        stage, f"{settings.prefix}-{role}", lambda: ready_file.parent.exists() and ready_file.touch(), stop
-    )
+
+    def ready() -> None:
+        with suppress(FileNotFoundError):  # the supervisor only waits for the first start
+            ready_file.touch()
+
+    await adapter.run(stage, f"{settings.prefix}-{role}", ready, stop)
 
 
 async def _exit_code(role: str, settings: Settings, ready_file: Path) -> int:
@@ -73,7 +77,8 @@ def main() -> None:
         logging.getLogger(name).setLevel(logging.CRITICAL)
     sys.setswitchinterval(0.0005)  # the consumer's thread should not wait long for its turn
     settings = Settings.model_validate(json.loads(sys.stdin.readline()))
-    code = uvloop.new_event_loop().run_until_complete(_exit_code(role, settings, Path(ready_file)))
+    asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())  # for the consumer's thread too
+    code = asyncio.new_event_loop().run_until_complete(_exit_code(role, settings, Path(ready_file)))
     logging.shutdown()
     os._exit(code)  # nothing is left to flush, and Faust's own shutdown can hang on a lost broker
 
