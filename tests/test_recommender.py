@@ -1,0 +1,219 @@
+from datetime import UTC, datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from eddyrec import Recommender
+from eddyrec.errors import InputError, StateError
+from tests.support import KINDS, START, items_of, messy, tribe_items, tribes
+
+LOG = tribes().drop(columns="region")
+END = int(LOG["ts"].max())
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    recommender = Recommender()
+    recommender.learn(LOG)
+    recommender.save(path := tmp_path_factory.mktemp("saved") / "tribes")
+    return path
+
+
+@pytest.fixture
+def recommender(saved):
+    return Recommender.load(saved)
+
+
+def kinds(found):
+    return "".join(item[0] for item in items_of(found))
+
+
+def act(user, items, ts=END + 60, **fields):
+    return [{"user": user, "item": item, "ts": ts + n, **fields} for n, item in enumerate(items)]
+
+
+def test_users_with_opposite_tastes_get_their_own_lists_despite_a_bestseller(recommender):
+    recommender.learn([{"user": f"u{n}", "item": "hit", "ts": END + n} for n in range(400)])
+    assert all(kinds(recommender.recommend(f"u{n}")).count(KINDS[n % 4]) >= 9 for n in range(8))
+
+
+def test_one_event_gives_a_new_user_a_personal_list_with_a_true_reason(recommender):
+    recommender.learn(act("new", ["c3"]))
+    found = recommender.recommend("new")
+    assert kinds(found) == "c" * 10
+    assert any("c3" in own.reason for own in found)
+    assert all("c3" in own.reason or "similar" in own.reason for own in found)
+    assert [own.score for own in found] == sorted((own.score for own in found), reverse=True)
+
+
+def test_the_ranker_is_useful_after_a_hundred_events():
+    recommender = Recommender()
+    recommender.learn(tribes(users=20, each=5, items=10).drop(columns="region"))
+    right = [kinds(recommender.recommend(f"u{n}", k=3)).count(KINDS[n % 4]) for n in range(20)]
+    assert sum(right) >= 0.9 * 60
+
+
+def test_seen_items_are_left_out_however_long_ago_and_lists_stay_full(recommender):
+    recommender.learn(act("heavy", [f"{kind}{n}" for kind in KINDS for n in range(27)] * 3))
+    assert sorted(items_of(recommender.recommend("heavy", k=50))) == [
+        f"{kind}{n}" for kind in KINDS for n in (27, 28, 29)
+    ]
+
+
+def test_a_long_list_is_full():
+    recommender = Recommender()
+    recommender.learn(pd.DataFrame({"user": np.arange(3000) // 30, "item": range(3000), "ts": START}))
+    assert len(set(items_of(recommender.recommend(0, k=1000)))) == 1000
+
+
+@pytest.mark.parametrize("dislike", [{"rating": 1}, {"type": "dislike"}, {"type": "DISLIKE"}])
+def test_a_dislike_pushes_similar_items_down(recommender, dislike):
+    history = ["a1", "a2", "a3"]
+    recommender.learn(act("fan", history) + act("foe", history, **dislike))
+    recommender.learn(act("mixed", ["b1"]) + act("mixed", history, ts=END + 70, **dislike))
+    assert kinds(recommender.recommend("fan")) == "a" * 10
+    assert "a" not in kinds(recommender.recommend("foe"))
+    assert kinds(recommender.recommend("mixed")) == "b" * 10
+
+
+@pytest.mark.parametrize(("low", "high"), [(1, 5), (0, 10), (0.5, 5), (0, 1), (10, 100)])
+def test_ratings_work_on_any_scale(low, high):
+    recommender = Recommender()
+    recommender.learn(LOG.assign(rating=np.where(np.arange(len(LOG)) % 10, high, low)))
+    recommender.learn(act("x", ["a1", "a2"], rating=high) + act("x", ["b1", "b2"], ts=END + 70, rating=low))
+    assert kinds(recommender.recommend("x")) == "a" * 10
+    assert low <= recommender.predict_rating("x", "a9") <= high
+
+
+def test_a_purchase_says_more_than_a_click(recommender):
+    recommender.learn(
+        act("x", ["a1"], type="purchase") + act("x", ["b1"]) + act("y", ["a1"]) + act("y", ["b1"], type="purchase")
+    )
+    assert kinds(recommender.recommend("x")).count("a") > kinds(recommender.recommend("y")).count("a")
+
+
+def test_context_steers_a_strangers_list():
+    recommender = Recommender()
+    recommender.learn(tribes())
+    found = recommender.recommend("stranger", context={"Region": "d"})
+    assert kinds(found) == "d" * 10
+    assert {own.reason for own in found} == {"popular where region is d"}
+
+
+def test_a_burst_enters_trending_and_leaves(recommender):
+    recommender.learn([{"user": f"n{n}", "item": "burst", "ts": END + n} for n in range(60)])
+    first = recommender.recommend("stranger")[0]
+    assert first.item == "burst"
+    assert first.reason.startswith("trending")
+    recommender.learn(
+        tribes(seed=1).drop(columns="region").assign(user=lambda log: "v" + log["user"], ts=LOG["ts"] + 10**6)
+    )
+    assert "burst" not in items_of(recommender.recommend("stranger"))
+
+
+def test_a_backfill_of_last_year_does_not_trend(recommender):
+    recommender.learn([{"user": f"n{n}", "item": "old", "ts": START - 365 * 86_400 + n} for n in range(60)])
+    assert "old" not in items_of(recommender.recommend("stranger"))
+
+
+def test_a_wrong_clock_does_to_other_users_what_a_right_one_would(saved):
+    lists = []
+    for ahead_days in (0, 300):
+        recommender = Recommender.load(saved)
+        recommender.learn([{"user": "skewed", "item": "a1", "ts": END + ahead_days * 86_400}])
+        lists.append(list(map(items_of, recommender.recommend_many(["stranger", "u0"]))))
+    assert lists[0] == lists[1]
+
+
+def test_a_bad_row_is_named_and_nothing_is_learned(recommender):
+    before = recommender.recommend("u1")
+    with pytest.raises(InputError, match=r"Row 1: ts is more than a day in the future: '2099-01-01'"):
+        recommender.learn([{"user": "u1", "item": before[0].item}, {"user": "u1", "item": "x", "ts": "2099-01-01"}])
+    assert recommender.recommend("u1") == before
+
+
+def test_integers_mean_their_strings_and_times_any_spelling():
+    recommender = Recommender()
+    recommender.learn(pd.DataFrame({"user": [1, 1, 2], "item": [7, 8, 7], "ts": START}))
+    assert items_of(recommender.recommend(2)) == items_of(recommender.recommend("2")) == ["8"]
+    moments = (END, END * 1000, datetime.fromtimestamp(END, UTC), datetime.fromtimestamp(END, UTC).isoformat())
+    assert len({tuple(recommender.recommend("x", now=now)) for now in moments}) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"k": -1}, "k must"),
+        ({"k": 1001}, "k must"),
+        ({"user": None}, "user must"),
+        ({"now": "soon"}, "now must"),
+        ({"context": {"a": []}}, "context"),
+    ],
+)
+def test_a_bad_request_names_its_argument(recommender, arguments, message):
+    with pytest.raises(InputError, match=message):
+        recommender.recommend(**{"user": "u1"} | arguments)
+
+
+def test_a_bad_setting_is_named():
+    with pytest.raises(InputError, match="no model called 'magic'"):
+        Recommender(models=["magic"])
+    with pytest.raises(InputError, match="window_days"):
+        Recommender(window_days=0)
+
+
+def test_a_hidden_item_leaves_every_list_and_can_come_back(recommender):
+    best = {user: recommender.recommend(user)[0].item for user in ("u1", "stranger")}
+    recommender.add_items([{"item": item, "hidden": True} for item in best.values()])
+    assert all(len(set(items_of(recommender.recommend(user))) - set(best.values())) == 10 for user in best)
+    recommender.add_items([{"item": item, "hidden": False} for item in best.values()])
+    assert {user: recommender.recommend(user)[0].item for user in best} == best
+
+
+def test_saved_and_loaded_it_gives_the_same_lists_and_goes_on_identically(tmp_path):
+    log, original = messy(6000), Recommender(seed=3, type_weights={"view": 0.5})
+    original.add_items(tribe_items())
+    original.learn(log[:4000])
+    original.save(tmp_path / "model")
+    loaded, users = Recommender.load(tmp_path / "model"), [*map(str, range(50)), "stranger"]
+    assert loaded.recommend_many(users) == original.recommend_many(users)
+    for own in (original, loaded):
+        own.learn(log[4000:])
+        own.learn([{"user": "1", "item": "no time given"}])
+    assert loaded.recommend_many(users) == original.recommend_many(users)
+    assert loaded.predict_rating("1", "3") == original.predict_rating("1", "3")
+
+
+@pytest.mark.parametrize(
+    ("damage", "error", "message"),
+    [
+        (lambda data: data[:-9], StateError, "damaged"),
+        (lambda data: data[:999] + bytes([data[999] ^ 1]) + data[1000:], StateError, "damaged"),
+        (lambda data: data.replace(b"recommender 1", b"recommender 9", 1), StateError, "format 9"),
+        (lambda data: b"user,item\n", InputError, "not a saved Recommender"),
+    ],
+)
+def test_a_bad_file_is_refused(saved, tmp_path, damage, error, message):
+    (tmp_path / "bad").write_bytes(damage(saved.read_bytes()))
+    with pytest.raises(error, match=message):
+        Recommender.load(tmp_path / "bad")
+
+
+def test_no_rating_is_made_up(recommender):
+    with pytest.raises(InputError, match="no event with a rating"):
+        recommender.predict_rating("u1", "a1")
+
+
+def test_predicted_ratings_learn_biases_and_tastes():
+    rng = np.random.default_rng(0)
+    users, items = rng.integers(0, 300, 20_000), rng.integers(0, 200, 20_000)
+    truth = 3 + 0.5 * (users % 3 - 1) + 0.4 * (items % 5 - 2) / 2 + 0.7 * np.where(users % 2 == items % 2, 1, -1)
+    log = pd.DataFrame(
+        {"user": users, "item": items, "rating": truth + rng.normal(0, 0.3, 20_000), "ts": START + np.arange(20_000)}
+    )
+    recommender = Recommender(models=["rating_factors"])
+    recommender.learn(log[:-300])
+    predicted = [recommender.predict_rating(user, item) for user, item in zip(users[-300:], items[-300:], strict=True)]
+    assert np.sqrt(np.mean((predicted - truth[-300:]) ** 2)) < 0.3  # biases alone cannot get below 0.7
+    assert recommender.predict_rating("stranger", "unknown") == pytest.approx(log["rating"].mean(), abs=0.01)
