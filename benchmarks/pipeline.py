@@ -85,7 +85,7 @@ def redis_memory(settings: Settings) -> dict[str, int]:
 
 def freshness(client: Client, log: pd.DataFrame, versions: list[int], rate: int) -> dict[str, float]:
     """From when each event is due to be sent until its user's list reflects it, by polling Redis."""
-    producer = Producer({"bootstrap.servers": client.settings.kafka, "linger.ms": 0, "socket.nagle.disable": True})
+    producer = Producer({"bootstrap.servers": client.settings.kafka})
     producer.list_topics(client.topics.events)
     records, users, keys = list(lines.of_events(log).lines), log["user"].tolist(), Keys(client.settings.prefix)
     waiting, delays, sent, started = [], [], 0, time.monotonic()
@@ -107,7 +107,7 @@ def freshness(client: Client, log: pd.DataFrame, versions: list[int], rate: int)
             waiting = [n for n in waiting if n not in done]
             producer.poll(0)
             time.sleep(0.002)
-    return {f"p{share}_ms": round(np.percentile(delays, share) * 1000, 1) for share in (50, 99, 100)}
+    return {f"p{share}_ms": round(float(np.percentile(delays, share)) * 1000, 1) for share in (50, 99, 100)}
 
 
 def main() -> None:

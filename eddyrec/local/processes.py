@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from eddyrec.display import err
 from eddyrec.errors import EXIT_FOR_GOOD, StateError, UnavailableError
 
 log = logging.getLogger(__name__)
@@ -20,14 +21,14 @@ log = logging.getLogger(__name__)
 _MAX_PAUSE_S = 10
 _HEALTHY_S = 30  # after running this long, a child is restarted without a pause
 _PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
-def _with_parent() -> Callable[[], None] | None:
-    """On Linux, what makes a child get SIGTERM when its parent dies, even by SIGKILL."""
-    if sys.platform != "linux":
-        return None
-    prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))
+def _in_child() -> None:
+    """Leave Ctrl-C to the supervisor. On Linux, get SIGTERM when it dies, even by SIGKILL."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if _prctl:
+        _prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))
 
 
 @dataclass
@@ -38,7 +39,7 @@ class Child:
     folder: Path | None = None
     stdin: bytes = b""
     environment: Mapping[str, str] = field(default_factory=dict)
-    own_session: bool = False  # out of Ctrl-C's reach, so that it stops only after those that use it
+    own_group: bool = False  # out of Ctrl-C's reach, so that it stops only after those that use it
     grace_s: float = 5
     process: subprocess.Popen[bytes] | None = None
     started_at: float = 0
@@ -54,8 +55,8 @@ class Child:
                 stdout=output,
                 stderr=output,
                 env={**os.environ, **self.environment},
-                start_new_session=self.own_session,
-                preexec_fn=_with_parent(),
+                process_group=0 if self.own_group else None,
+                preexec_fn=_in_child,
             )
         self.started_at = time.monotonic()
         assert self.process.stdin
@@ -124,16 +125,18 @@ class Supervisor:
 
     def run(self) -> None:
         """Keep the children alive until interrupted."""
-        while True:
-            self.revive()
-            time.sleep(0.1)
+        with suppress(KeyboardInterrupt):
+            while True:
+                self.revive()
+                time.sleep(0.1)
+        err.print("Stopping.")
 
     def stop(self) -> None:
         """Stop the workers, then the servers. A second Ctrl-C only cuts the waiting short."""
         try:
             for servers in (False, True):
                 running = [
-                    (own.process, own.grace_s) for own in self.children if own.process and own.own_session == servers
+                    (own.process, own.grace_s) for own in self.children if own.process and own.own_group == servers
                 ]
                 for process, _ in running:
                     process.terminate()

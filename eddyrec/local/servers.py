@@ -54,7 +54,7 @@ class Servers:
 
         options = ["--bind", _HOST, "--port", str(ports["redis"]), "--appendonly", "yes", "--save", ""]
         # Rewriting the append-only file takes a core, which shows in the lists' latency: do it seldom, and quickly.
-        options += ["--auto-aof-rewrite-min-size", "1gb", "--rdbcompression", "no"]
+        options += ["--auto-aof-rewrite-min-size", "2gb", "--rdbcompression", "no"]
         self.redis_child = supervisor.start(_server("Redis", [redis_server, *options], homes["redis"]))
 
         (homes["kafka"] / "server.properties").write_text(_PROPERTIES.format(host=_HOST, **ports))
@@ -92,7 +92,7 @@ class Servers:
 
 
 def _server(name: str, command: list[str | Path], home: Path) -> Child:
-    return Child(name, command, log_file=home / "log.txt", folder=home, own_session=True, grace_s=30)
+    return Child(name, command, log_file=home / "log.txt", folder=home, own_group=True, grace_s=30)
 
 
 def _ports(file: Path) -> dict[str, int]:

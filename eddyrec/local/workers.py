@@ -32,5 +32,5 @@ def start_workers(supervisor: Supervisor, settings: Settings, roles: Iterable[st
         files = [Path(folder, role) for role in roles]
         for file in files:
             supervisor.start(worker(file.name, settings, file))
-        err.print("Starting the workers. The first start after an install compiles the models, which takes a minute.")
+        err.print("Starting the workers. After an install, they first compile the models, which takes a minute.")
         supervisor.wait_until(lambda: all(file.exists() for file in files), "The workers", 900)

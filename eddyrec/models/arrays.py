@@ -24,6 +24,8 @@ ORIGIN = np.dtype([("source", "<i8"), ("position", "<i8")])
 
 UNRATED = -(2**31)  # the level of an event with no rating
 DAY_MS = 86_400_000
+RECENT = 64  # a user's events whose order is always kept
+LESSON_HISTORY = 16  # earlier events that a lesson carries at least; RECENT if it is a rating
 
 
 def keys_of(names: Iterable[str]) -> np.ndarray:
@@ -134,7 +136,7 @@ class Events(msgspec.Struct, array_like=True):
         width = max(batch.context.shape[1] for batch in batches)
         parts = [msgspec.structs.replace(batch, context=widened(batch.context, width))._arrays() for batch in batches]
         conditions = {key: name for batch in batches for key, name in batch.conditions.items()}
-        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)), conditions)  # type: ignore[call-arg, arg-type]
+        return cls(*(np.concatenate(column, dtype=column[0].dtype) for column in zip(*parts, strict=True)), conditions)  # type: ignore[call-arg, arg-type]
 
 
 class Lessons(msgspec.Struct, array_like=True, tag="lessons"):
@@ -162,8 +164,33 @@ class Lessons(msgspec.Struct, array_like=True, tag="lessons"):
         return len(self.at)
 
     def take(self, indices: np.ndarray) -> Self:
+        """These events, with only the rows and archives that they need."""
         each = {name: getattr(self, name).take(indices, axis=0) for name in self.__struct_fields__[3:]}
-        return msgspec.structs.replace(self, **each)
+        taken = msgspec.structs.replace(self, **each)
+        lows, highs, sampled = _needed(
+            self.rows, taken.owners, taken.first, taken.at, taken.targets, len(self.archives.starts) - 1
+        )
+        kept = Ragged(self.rows, lows).cut(lows, highs)
+        taken.rows, taken.first = kept.values, kept.starts[taken.owners]
+        taken.at = taken.at + taken.first - lows[taken.owners]
+        taken.archives = self.archives.cut(
+            self.archives.starts[:-1], self.archives.starts[:-1] + sampled * self.archives.lengths
+        )
+        return taken
+
+
+@kernel
+def _needed(
+    rows: np.ndarray, owners: np.ndarray, first: np.ndarray, at: np.ndarray, targets: np.ndarray, users: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each user, the range of `rows` that the events need, and whether any of them is a sample."""
+    lows, highs, sampled = np.full(users, len(rows)), np.zeros(users, np.int64), np.zeros(users, np.bool_)
+    for event, user in enumerate(owners):
+        reach = len(rows) if targets[event] else LESSON_HISTORY if np.isnan(rows[at[event]]["rating"]) else RECENT
+        lows[user] = min(lows[user], max(at[event] - reach, first[event]))
+        highs[user] = max(highs[user], at[event] + max(targets[event], 1))
+        sampled[user] |= targets[event] > 0
+    return np.minimum(lows, highs), highs, sampled
 
 
 class ItemUpdates(msgspec.Struct, array_like=True, tag="items"):

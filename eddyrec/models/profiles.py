@@ -11,7 +11,6 @@ import numpy as np
 from eddyrec.models.arrays import COUNTER, ROW, Events, Ragged, level_of, starts_of, widened
 from eddyrec.models.jit import kernel
 
-RECENT = 64  # events whose order is always kept; up to twice as many wait to be archived together
 REMEMBERED_IDS = 1000
 MAX_USER_CONDITIONS = 64
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from eddyrec.models.arrays import RECENT
 from eddyrec.models.base import STEP, TASTE, Feature, Queries
 from eddyrec.models.jit import kernel
-from eddyrec.models.profiles import RECENT
 from eddyrec.models.windows import mean_age_days
 
 # A stored list is made right after an event and read a little later, so shorter gaps all count as this one.

@@ -3,11 +3,10 @@
 import numpy as np
 
 from eddyrec.config import ModelConfig
-from eddyrec.models.arrays import Ragged
+from eddyrec.models.arrays import RECENT, Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
 from eddyrec.models.jit import dot, kernel, uniform
 from eddyrec.models.pool import Pool
-from eddyrec.models.profiles import RECENT
 from eddyrec.models.tables import Memory
 
 FACTORS = 6

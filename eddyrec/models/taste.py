@@ -3,14 +3,13 @@
 import numpy as np
 
 from eddyrec.config import ModelConfig
-from eddyrec.models.arrays import Ragged
+from eddyrec.models.arrays import LESSON_HISTORY, RECENT, Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
 from eddyrec.models.jit import kernel, mix
 from eddyrec.models.slots import add_shares, bump, offer_slots, slots_dtype, squash
 from eddyrec.models.tables import Memory
 
 _PAIRS = 8
-_REACH = 64
 _SEEDS = 48
 _DAMPING = 40.0
 _FADE = 0.001
@@ -19,7 +18,7 @@ _FADE = 0.001
 class WindowTaste(Model):
     """Item-to-item filtering, weighted by the merged window aggregates.
 
-    Each event is paired, both ways, with a few of its user's earlier events, however long ago. A user's score for an
+    Each event is paired, both ways, with a few of its user's earlier events, however long before. A user's score for an
     item is the sum of its shares among the companions of the user's heaviest items, each times that item's weight.
     """
 
@@ -63,7 +62,7 @@ def _learn(
 ) -> None:
     for event in range(len(at)):
         step = steps[at[event]]
-        reach = min(at[event] - first[event], _REACH)
+        reach = min(at[event] - first[event], LESSON_HISTORY if np.isnan(step["rating"]) else RECENT)
         pairs = min(reach, _PAIRS)
         offset = mix(seed, event) % max(reach, 1)
         for pair in range(pairs):

@@ -5,16 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eddyrec.config import ModelConfig
-from eddyrec.models.arrays import WINDOW, Events, Lessons, Ragged, starts_of, widened
+from eddyrec.models.arrays import RECENT, WINDOW, Events, Lessons, Ragged, starts_of, widened
 from eddyrec.models.jit import kernel, uniform
-from eddyrec.models.profiles import RECENT, Absorbed, Profiles, absorb
+from eddyrec.models.profiles import Absorbed, Profiles, absorb
 from eddyrec.models.windows import as_windows, compress
 from eddyrec.state.users import UserChanges, UserReader, pack_archive, pack_profiles, unpack_archive, unpack_profiles
 
-_CLICK_HISTORY = 16  # earlier events that a lesson carries; RECENT if the user has just given a rating
 _EAGER_SAMPLES = 60_000
 _LEAST_SAMPLE_RATE = 1 / 64
-_MAX_SAMPLED_ROWS = 100_000  # archived rows in one batch of lessons, which must fit a Kafka record
+_MAX_SAMPLED_ROWS = 100_000  # archived rows that one batch of lessons carries
 
 
 @dataclass
@@ -43,6 +42,7 @@ def profile(events: Events, users: UserReader, config: ModelConfig, rate: float)
         timelines.values, timelines.starts, absorbed.at, owners, events.user_keys[absorbed.fresh], config.seed, rate
     )
 
+    # Rows are archived RECENT at a time, so that the archive is seldom rewritten.
     overflowing = timelines.lengths >= 2 * RECENT
     wanted = overflowing.copy()
     wanted[owners[targets > 0]] = True
@@ -85,8 +85,6 @@ def _lessons(
             lengths[user], room = len(archive), room - len(archive)
         else:
             sampled[user] = False
-    lows, highs = _needed(timelines.values, timelines.starts, at, owners, sampled)
-    kept = timelines.cut(lows, highs)
 
     context = events.context[fresh]
     stored_context = before.context.padded(context.shape[1])
@@ -94,12 +92,12 @@ def _lessons(
     opening = np.diff(owners, prepend=-1) != 0
     context_before[opening] = stored_context[owners[opening]]
     lessons = Lessons(
-        rows=kept.values,
+        rows=timelines.values,
         archives=Ragged(Ragged.join(carried, WINDOW).values, starts_of(lengths)),
         conditions=events.conditions,
         owners=owners,
-        first=kept.starts[owners],
-        at=at + (kept.starts[:-1] - lows)[owners],
+        first=timelines.starts[owners],
+        at=at,
         events_before=at + (absorbed.profiles.events - timelines.starts[1:])[owners],
         user_keys=events.user_keys[fresh],
         item_ids=events.item_ids[fresh],
@@ -134,16 +132,3 @@ def _sample(
                 targets[event] = run
             run = 0
     return targets
-
-
-@kernel
-def _needed(
-    rows: np.ndarray, starts: np.ndarray, at: np.ndarray, owners: np.ndarray, sampled: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The range of each timeline that the lessons need."""
-    lows, highs = starts[1:].copy(), starts[1:].copy()
-    for event in range(len(at)):
-        user = owners[event]
-        reach = len(rows) if sampled[user] else _CLICK_HISTORY if np.isnan(rows[at[event]]["rating"]) else RECENT
-        lows[user], highs[user] = min(lows[user], max(at[event] - reach, starts[user])), at[event] + 1
-    return lows, highs

@@ -1,5 +1,7 @@
 """The item model in Redis: the learner's checkpoints, and the replicas that follow them."""
 
+from collections.abc import Iterator
+
 import msgspec
 
 from eddyrec.config import ModelConfig
@@ -45,24 +47,28 @@ class StoredModel:
         }
 
     def follow(self) -> bool:
-        """Catch up with Redis, and say whether anything changed. Pages are applied only once they fit together."""
+        """Catch up with Redis, and say whether anything changed."""
+        stamp = self.stamp
+        for _ in self.follow_in_turns():
+            pass
+        return self.stamp != stamp
+
+    def follow_in_turns(self) -> Iterator[None]:
+        """`follow`, with pauses in which the ensemble may be used. Pages are applied only once they fit together."""
         stamp, fetched, whole = self.stamp, dict[str, bytes](), False
         while (latest := self._client.hget(self._pages, STAMP_FIELD) or b"") != stamp:
             names = self._changed(stamp, latest) if stamp else None
             if names is None:
                 fetched = {name.decode(): page for name, page in self._client.hscan_iter(self._pages, count=5000)}
-                whole = True
-            else:
-                for low in range(0, len(names), 5000):
-                    some = names[low : low + 5000]
-                    fetched.update(zip(some, self._client.hmget(self._pages, some), strict=True))
+                names, whole = [], True
+            for low in range(0, len(names), pages.PAGES_PER_TURN):
+                some = names[low : low + pages.PAGES_PER_TURN]
+                fetched.update(zip(some, self._client.hmget(self._pages, some), strict=True))
+                yield
             stamp = latest
-        if stamp == self.stamp and not whole:
-            return False
         ensemble = Ensemble(self._config) if whole else self.ensemble
-        pages.load(ensemble.memory, fetched)
+        yield from pages.load_in_turns(ensemble.memory, fetched)
         self.ensemble, self.stamp = ensemble, stamp
-        return True
 
     def _changed(self, since: bytes, latest: bytes) -> list[str] | None:
         """The pages written between two checkpoints, or None if the record of that is gone."""

@@ -2,35 +2,21 @@
 
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 
 import msgspec
 import numpy as np
+from redis import WatchError
 
 from eddyrec.errors import FencedError
 from eddyrec.state.connection import Redis
 
 Writes = Mapping[str, Mapping[str, bytes | int]]  # hash key -> field -> value
 
-# KEYS: the head, then hashes. ARGV: token, sequence, progress, then for each hash a count and that many arguments.
-# Redis does not roll a script back, so all that can fail comes before the first write.
-_COMMIT = """
-local head = redis.call('HMGET', KEYS[1], 'token', 'sequence')
-local stored, sequence = tonumber(head[2] or 0), tonumber(ARGV[2])
-if head[1] ~= ARGV[1] then return 0 end
-if stored == sequence then return 1 end
-if stored + 1 ~= sequence then return 0 end
-for k = 2, #KEYS do redis.call('HLEN', KEYS[k]) end
-redis.call('HSET', KEYS[1], 'sequence', ARGV[2], 'progress', ARGV[3])
-local at = 4
-for k = 2, #KEYS do
-  local last = at + tonumber(ARGV[at])
-  for low = at + 1, last, 2000 do redis.call('HSET', KEYS[k], unpack(ARGV, low, math.min(low + 1999, last))) end
-  at = last + 1
-end
-return 1
-"""
+_FIELDS_AT_ONCE = 500
+_TRIES = 5
 
 
 class Marks(dict[int, int]):
@@ -42,14 +28,15 @@ class Marks(dict[int, int]):
 
     def admit(self, origins: np.ndarray) -> np.ndarray:
         """The indices of the records that are new, in order of arrival. The marks move past them."""
-        new = np.ones(len(origins), np.bool_)
-        sources = origins["source"]
-        for source in set(sources.tolist()) - {0}:
-            own = np.flatnonzero(sources == source)
-            positions = origins["position"][own]
-            highest = np.maximum.accumulate(np.concatenate([[self.get(source, -1)], positions]))
-            new[own], self[source] = positions > highest[:-1], int(highest[-1])
-        return np.flatnonzero(new)
+        if not origins["source"].any():
+            return np.arange(len(origins))
+        new, reached = [], self.get
+        for n, (source, position) in enumerate(origins.tolist()):
+            if not source or position > reached(source, -1):
+                new.append(n)
+                self[source] = position
+        self.pop(0, None)
+        return np.array(new, np.int64)
 
     def admit_together(self, origins: np.ndarray) -> np.ndarray:
         """`admit` for records that were sent as one, and so may be in any order."""
@@ -113,18 +100,43 @@ class Heads:
         return head
 
     def commit(self, commits: Sequence[tuple[Head, Writes]]) -> None:
-        """Write each head's progress with its hashes. Sending a commit twice is harmless."""
-        pipeline = self._client.pipeline(transaction=False)
-        for head, writes in commits:
-            arguments: list[object] = [head.token, head.sequence + 1, msgspec.msgpack.encode(head.progress)]
-            for fields in writes.values():
-                arguments.append(2 * len(fields))
-                arguments += chain.from_iterable(fields.items())
-            pipeline.eval(_COMMIT, 1 + len(writes), head.key, *writes, *arguments)
-        for (head, _), accepted in zip(commits, pipeline.execute(), strict=True):
-            if not accepted:
-                raise _fenced(head)
-            head.sequence += 1
+        """Write each head's progress with its hashes, if Redis is as the heads left it. A lost reply is harmless.
+
+        This is WATCH and MULTI rather than a script, which holds Redis up four times as long over a large checkpoint.
+        """
+        if not commits:
+            return
+        for _try in range(_TRIES):
+            with suppress(WatchError):  # a head changed, or the connection broke; the next try finds out which
+                self._try_commit(commits)
+                for head, _ in commits:
+                    head.sequence += 1
+                return
+        raise _fenced(commits[0][0])
+
+    def _try_commit(self, commits: Sequence[tuple[Head, Writes]]) -> None:
+        with self._client.pipeline() as transaction:
+            transaction.watch(*(head.key for head, _ in commits))
+            checks = self._client.pipeline(transaction=False)
+            for head, _ in commits:
+                checks.hmget(head.key, ["token", "sequence"])
+            # Redis does not roll back, so a key of the wrong type must fail before the first write.
+            for key in (key for _, writes in commits for key, fields in writes.items() if fields):
+                checks.hlen(key)
+            found = checks.execute()
+            if found[0] == [commits[0][0].token, b"%d" % (commits[0][0].sequence + 1)]:
+                return  # an earlier try went through
+            transaction.multi()
+            for (head, writes), fence in zip(commits, found, strict=False):
+                head.verify(*fence)
+                transaction.hset(
+                    head.key, items=["sequence", head.sequence + 1, "progress", msgspec.msgpack.encode(head.progress)]
+                )
+                for key, fields in writes.items():
+                    flat = list(chain.from_iterable(fields.items()))
+                    for low in range(0, len(flat), 2 * _FIELDS_AT_ONCE):
+                        transaction.execute_command("HSET", key, *flat[low : low + 2 * _FIELDS_AT_ONCE])
+            transaction.execute()
 
     def check(self, heads: Sequence[Head]) -> None:
         """Raise FencedError unless Redis is as these heads left it."""

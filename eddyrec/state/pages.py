@@ -4,7 +4,7 @@
 LZ4 blocks of the raw little-endian values, or of a MessagePack list where the column holds names.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import lz4.block
 import msgspec
@@ -15,7 +15,8 @@ from eddyrec.models.arrays import objects
 from eddyrec.models.tables import Column, Memory
 from eddyrec.state.formats import VERSIONS, check_version
 
-_PAGE_BYTES = 1024
+PAGES_PER_TURN = 1000
+_PAGE_BYTES = 512
 
 
 def _page_rows(column: Column) -> int:
@@ -49,29 +50,43 @@ def dump(memory: Memory, *, changed_only: bool) -> dict[str, bytes]:
 
 def load(memory: Memory, pages: Mapping[str, bytes]) -> None:
     """Lay `pages` over `memory`. Those of models that are switched off are passed over."""
+    for _ in load_in_turns(memory, pages):
+        pass
+
+
+def load_in_turns(memory: Memory, pages: Mapping[str, bytes]) -> Iterator[None]:
+    """`load`, with pauses in which `memory` may be read: new rows come first, so no page points to a missing one."""
     if not pages:
         return
     check_version("model", int(pages.get("format", 0)))
     sizes = {name: int(pages.get(f"table/{name}", table.size)) for name, table in memory.tables.items()}
-    for name, table in memory.tables.items():
-        table.reserve(sizes[name])
     columns = {
         f"column/{table_name}/{name}": column
         for table_name, table in memory.tables.items()
         for name, column in table.columns.items()
     }
-    for name, page in pages.items():
-        stem, _, last = name.rpartition("/")
-        try:
-            if stem == "array" and last in memory.arrays:
-                array = memory.arrays[last]
-                array[...] = np.frombuffer(lz4.block.decompress(page), array.dtype).reshape(array.shape)
-            elif column := columns.get(stem):
-                _load_page(column, int(last) * _page_rows(column), lz4.block.decompress(page))
-        except (ValueError, lz4.block.LZ4BlockError) as error:
-            raise StateError(f"The stored item model is damaged at {name}: {error}") from error
+
+    def lay(names: Iterable[str]) -> None:
+        for name in names:
+            stem, _, last = name.rpartition("/")
+            try:
+                if column := columns.get(stem):
+                    _load_page(column, int(last) * _page_rows(column), lz4.block.decompress(pages[name]))
+                elif stem == "array" and (array := memory.arrays.get(last)) is not None:
+                    array[...] = np.frombuffer(lz4.block.decompress(pages[name]), array.dtype).reshape(array.shape)
+            except (ValueError, lz4.block.LZ4BlockError) as error:
+                raise StateError(f"The stored item model is damaged at {name}: {error}") from error
+
+    first = {name for name in pages if name.startswith("array/") or "/key/" in name or "/name/" in name}
+    for name, table in memory.tables.items():
+        table.reserve(sizes[name])
+    lay(first)
     for name, table in memory.tables.items():
         table.extend(sizes[name])
+    rest = list(pages.keys() - first)
+    for low in range(0, len(rest), PAGES_PER_TURN):
+        yield
+        lay(rest[low : low + PAGES_PER_TURN])
 
 
 def _load_page(column: Column, row: int, data: bytes) -> None:

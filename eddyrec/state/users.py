@@ -12,9 +12,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from eddyrec.models.arrays import COUNTER, ROW, WINDOW, Ragged, objects, starts_of
+from eddyrec.models.arrays import COUNTER, RECENT, ROW, WINDOW, Ragged, objects, starts_of
 from eddyrec.models.jit import kernel
-from eddyrec.models.profiles import RECENT, Profiles
+from eddyrec.models.profiles import Profiles
 from eddyrec.models.windows import as_windows, compress
 from eddyrec.state.formats import VERSIONS, check_version
 

@@ -19,7 +19,7 @@ from aiokafka import AIOKafkaProducer, ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError, NoOffsetForPartitionError
 from faust.transport.drivers import aiokafka as driver
 
-from eddyrec.errors import UnavailableError
+from eddyrec.errors import FencedError, UnavailableError
 from eddyrec.streams.backlog import Backlog, Chunk, Step
 from eddyrec.streams.stage import Output, Record, Stage
 from eddyrec.streams.topics import MAX_INTERNAL_RECORD_BYTES, Partition
@@ -27,6 +27,7 @@ from eddyrec.streams.topics import MAX_INTERNAL_RECORD_BYTES, Partition
 log = logging.getLogger(__name__)
 
 _SESSION_TIMEOUT_S = 6  # the least that brokers allow by default; a dead worker's partitions idle this long
+_HEARTBEAT_S = 1
 _REQUEST_TIMEOUT_S = 30
 _FETCH_WAIT_S = 0.25
 _GATHERED_BYTES = 200_000
@@ -54,22 +55,29 @@ class Runner:
         )
 
     @contextlib.asynccontextmanager
-    async def fatal(self) -> AsyncIterator[None]:
-        """Any error in here ends the worker. It is kept from Faust, which would restart the agent and carry on."""
+    async def guarded(self) -> AsyncIterator[None]:
+        """An error in here ends the worker. It is kept from Faust, which would restart the agent and carry on.
+
+        Being fenced is part of any rebalance, so then the stage only forgets all and claims anew what is its to claim.
+        """
         try:
             yield
+        except FencedError as error:
+            log.warning("%s Going on from what is committed.", error)
+            self.offsets = self.stage.own(set())
+            await asyncio.sleep(_HEARTBEAT_S)  # by then we know whether the partitions have moved
         except Exception as error:
             if not self.failure.done():
                 self.failure.set_exception(error)
             await asyncio.Future()
 
-    async def own(self, partitions: set[Partition]) -> dict[Partition, int]:
-        async with self.lock, self.fatal():
-            self.offsets = self.stage.own(partitions)
+    async def own(self, assigned: Callable[[], set[Partition]]) -> dict[Partition, int]:
+        async with self.lock, self.guarded():
+            self.offsets = self.stage.own(assigned())
         return self.backlog.align(self.offsets)
 
     async def process(self, step: Step) -> None:
-        async with self.lock, self.fatal():
+        async with self.lock, self.guarded():
             self.taken.set()
             if all(self.offsets.get(partition) == chunk.start for partition, chunk in step.items()):
                 await self._deliver(self.stage.process(step))
@@ -80,8 +88,7 @@ class Runner:
         # An idempotent producer would try for ever, and a send that is given up must not be followed by another.
         async with asyncio.timeout(2 * _REQUEST_TIMEOUT_S):
             await asyncio.gather(*await self._send(output.records))
-        if output.commits:
-            self.stage.store.commit(output.commits)
+        self.stage.store.commit(output.commits)
         for sent in await self._send(output.hints):
             sent.add_done_callback(lambda done: done.cancelled() or done.exception())
 
@@ -94,8 +101,9 @@ class Runner:
 
     async def tick(self) -> float:
         """Between two steps, so that a new record never waits for more than one turn of other work."""
-        async with self.lock, self.fatal():
+        async with self.lock, self.guarded():
             return self.stage.tick()
+        return 0
 
 
 class _Consumer(driver.Consumer):
@@ -117,10 +125,10 @@ class _Consumer(driver.Consumer):
                 await runner.taken.wait()
         runner.taken.set()
         runner.polled_at = time.monotonic()
-        cursors = await runner.own(self.partitions())
         wait_s = min(await runner.tick(), _FETCH_WAIT_S)
+        cursors = await runner.own(self.partitions)
         if runner.backlog.hungry:
-            async with runner.fatal():
+            async with runner.guarded():
                 runner.backlog.add(await self._thread.call_thread(self._fetch, cursors, wait_s))
         if not self.flow_active or not (step := runner.backlog.take()):
             return {}
@@ -247,7 +255,7 @@ async def run(stage: Stage, group: str, on_ready: Callable[[], object], stop: as
         consumer_metadata_max_age_ms=30_000,
         broker_client_id=group,
         broker_session_timeout=_SESSION_TIMEOUT_S,
-        broker_heartbeat_interval=1,
+        broker_heartbeat_interval=_HEARTBEAT_S,
         broker_rebalance_timeout=20,
         broker_request_timeout=_REQUEST_TIMEOUT_S,
     )
@@ -280,13 +288,13 @@ async def _watch(app: Any, runner: Runner, on_ready: Callable[[], object]) -> No
             on_ready()
         if not partitions:  # Faust does not poll then, so it cannot tell us to let go
             runner.polled_at = time.monotonic()
-            await runner.own(partitions)
+            await runner.own(set)
         elif time.monotonic() > runner.polled_at + _STALL_S:
             raise UnavailableError(f"The consumer has not polled for {_STALL_S} s.")
-        async with runner.lock, runner.fatal():
-            runner.stage.check()
-            moved = dict(runner.offsets.items() - reported.items())
-        reported = dict(runner.offsets)
+        async with runner.lock, runner.guarded():
+            if not app.rebalancing and consumer.partitions() == runner.offsets.keys():
+                runner.stage.check()
+        moved, reported = dict(runner.offsets.items() - reported.items()), dict(runner.offsets)
         await consumer._thread.call_thread(consumer.housekeep, moved)
         await asyncio.sleep(_CHECK_S)
     raise app.crash_reason or UnavailableError("Faust stopped.")

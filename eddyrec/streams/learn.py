@@ -13,13 +13,13 @@ from eddyrec.streams.backlog import Step
 from eddyrec.streams.stage import FencedStage, Output
 from eddyrec.streams.topics import Partition
 
-_CHECKPOINT_S = 0.5
-_QUIET_S = 0.2
-_CHECKPOINT_SHARE = 0.05  # of the time; checkpoints of a busy, wide catalogue come less often
+_FEW_EVENTS = 20
+_CHECKPOINT_S = 1.0
+_CHECKPOINT_SHARE = 0.07  # of the time, when many events are coming
 
 
 class Learn(FencedStage):
-    gather_s = 0.1
+    gather_s = 0.2
     _model: StoredModel
 
     @property
@@ -37,7 +37,7 @@ class Learn(FencedStage):
             self._model = StoredModel(self.client, self.keys, self.settings.model)
             self._model.follow()
             self._quality = live_quality(self._model.ensemble)
-            self._unsaved, self._saved_at, self._pause_s = False, 0.0, _CHECKPOINT_S
+            self._unsaved, self._saved_at, self._pause_s = False, 0.0, 0.0
         return offsets
 
     def process(self, step: Step) -> Output:
@@ -58,12 +58,14 @@ class Learn(FencedStage):
         return Output()
 
     def tick(self) -> float:
+        """Checkpoint at once if that is little work, or nothing more is coming. Otherwise pages gather more changes."""
         if self.heads and self._unsaved:
-            now = time.monotonic()
-            # A long pause is for keeping up. Once nothing more comes, the last events need not wait for it.
-            if now >= self._saved_at + (_CHECKPOINT_S if now > self._learned_at + _QUIET_S else self._pause_s):
+            (head,), now = self.heads.values(), time.monotonic()
+            few = self._model.ensemble.learned - head.progress.counts.get("learned", 0) <= _FEW_EVENTS
+            quiet = now > self._learned_at + 2 * self.gather_s
+            if now >= self._saved_at + (self.gather_s / 2 if few or quiet else self._pause_s):
                 self._checkpoint()
-        return _QUIET_S
+        return self.gather_s
 
     def _checkpoint(self) -> None:
         (head,), started = self.heads.values(), time.monotonic()

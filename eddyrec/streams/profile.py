@@ -29,7 +29,7 @@ class Profile(FencedStage):
     def process(self, step: Step) -> Output:
         self.advance(step)
         heads = {partition[1]: self.heads[partition] for partition in step}
-        batches = [self._admit(partition, chunk.records) for partition, chunk in step.items() if chunk.records]
+        batches = self._admit(step)
         if not any(map(len, batches)):
             return Output(commits=[(head, {}) for head in heads.values()])
         events, shards = Events.join(batches), self.settings.shards
@@ -39,8 +39,7 @@ class Profile(FencedStage):
         lessons, writes = profiled.lessons, users.writes(profiled.changes)
 
         output = Output(commits=[(head, writes.get(shard, {})) for shard, head in heads.items()])
-        if len(lessons):
-            output.records.append(Record(self.topics.lessons, 0, wire.encode(lessons)))
+        output.send(self.topics.lessons, 0, lessons)
         offered = np.bincount(events.user_keys % shards, minlength=shards)
         live = (events.rows["ts"] > time.time() * 1000 - _LIVE_MS) | (len(events) <= _QUIET_STEP_EVENTS)
         for shard, own in by_shard(lessons.user_keys, shards):
@@ -54,14 +53,17 @@ class Profile(FencedStage):
             head.progress.count("duplicate", int(offered[shard]))
         return output
 
-    def _admit(self, partition: Partition, records: list) -> Events:
-        """The events in `records` that this shard has not had, with their place in it as their origin."""
-        batches = [wire.decode(record.value, wire.EVENTS) for record in records]
-        events, head = Events.join(batches), self.heads[partition]
-        # What route sent again after a crash is no duplicate of the producer's, so it is not counted as one.
-        new = head.marks.admit(events.origins)
-        kept = new[head.marks.admit(events.file_origins.take(new))]
-        head.progress.count("duplicate", len(new) - len(kept))
-        offsets = np.repeat([record.offset for record in records], list(map(len, batches)))
-        events.origins = self.origins(partition, offsets, np.concatenate([np.arange(len(batch)) for batch in batches]))
-        return events if len(kept) == len(events) else events.take(kept)
+    def _admit(self, step: Step) -> list[Events]:
+        """The events that their shards have not had, with their place in `step` as their origin."""
+        batches = []
+        for partition, chunk in step.items():
+            head, source = self.heads[partition], self.source(partition)
+            for record in chunk.records:
+                events = wire.decode(record.value, wire.EVENTS)
+                # What route sent again after a crash is no duplicate of the producer's, so it is not counted as one.
+                new = head.marks.admit(events.origins)
+                kept = new[head.marks.admit(events.file_origins.take(new))]
+                head.progress.count("duplicate", len(new) - len(kept))
+                events.origins = wire.origins(source, record.offset, np.arange(len(events)))
+                batches.append(events if len(kept) == len(events) else events.take(kept))
+        return batches

@@ -23,8 +23,8 @@ from eddyrec.streams.stage import Output, Stage
 from eddyrec.streams.topics import Admin, Partition
 
 TRENDING_SIZE = 100
-_USERS_PER_TURN = 32
-_LIVE_USERS_PER_TURN = 128
+_USERS_PER_TURN = 128
+_USERS_PER_SPARE_TURN = 12  # while live users keep coming, who wait for the turn to end
 _POLL_S = 0.2
 _GROWTH = 1.1
 _REFRESH_S_PER_USER = 0.005  # a small system refreshes sooner than `refresh_s`, at a few percent of a core
@@ -32,7 +32,7 @@ _BUSY_EVENTS = 10_000
 _CHECK_S = 0.5
 # Shares of the time for work that nobody is waiting for.
 _BUSY_SHARE = 0.02
-_SPARE_SHARE = 0.15
+_SPARE_SHARE = 0.1
 
 
 class Rank(Stage):
@@ -45,6 +45,7 @@ class Rank(Stage):
         self._live: dict[str, None] = {}  # an ordered set
         self._jobs: dict[str, Iterator[list[str]]] = {}
         self._live_at = self._swept_at = self._polled_at = self._checked_at = self._rested_at = 0.0
+        self._following: Iterator[None] | None = None
         self._busy = False
         self._trending_stamp: bytes | None = None
 
@@ -68,7 +69,12 @@ class Rank(Stage):
 
     def tick(self) -> float:
         started = time.monotonic()
-        if started > self._polled_at + _POLL_S:
+        if self._following is None and started > self._polled_at + _POLL_S:
+            self._following = self._model.follow_in_turns()
+        if self._following is not None:
+            for _ in self._following:
+                return 0  # one turn at a time
+            self._following = None
             self._poll(started)
         if self._live:
             self._rank_live()
@@ -93,7 +99,6 @@ class Rank(Stage):
             *profiles, learner = self.store.read([*heads, self.keys.model("head")])
             applied = sum(own.counts.get("applied", 0) for own in profiles)
             self._busy, self._checked_at = applied - learner.counts.get("learned", 0) > _BUSY_EVENTS, now
-        self._model.follow()
         shards, learned = sorted(shard for _, shard in self._offsets), self._model.ensemble.learned
         if 0 in shards and self._trending_stamp != self._model.stamp:
             (trending,) = rank(self._model.ensemble, NOBODY, max(TRENDING_SIZE, self.settings.list_size))
@@ -122,12 +127,13 @@ class Rank(Stage):
     def _scan(self, shard: int, part: str) -> Iterator[list[str]]:
         cursor = None
         while cursor != 0:
-            cursor, user_ids = self._users.scan(shard, part, cursor or 0, 256)
-            for low in range(0, len(user_ids), _USERS_PER_TURN):
-                yield user_ids[low : low + _USERS_PER_TURN]
+            cursor, user_ids = self._users.scan(shard, part, cursor or 0, _USERS_PER_TURN)
+            size = _USERS_PER_SPARE_TURN if time.monotonic() < self._live_at + 1 else _USERS_PER_TURN
+            for low in range(0, len(user_ids), size):
+                yield user_ids[low : low + size]
 
     def _rank_live(self) -> None:
-        user_ids = list(islice(self._live, _LIVE_USERS_PER_TURN))
+        user_ids = list(islice(self._live, _USERS_PER_TURN))
         for user_id in user_ids:
             del self._live[user_id]
         self._rank(user_ids)

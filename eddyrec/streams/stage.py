@@ -6,17 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
-import numpy as np
-
 from eddyrec.config import Settings
 from eddyrec.errors import FencedError, StateError
-from eddyrec.models.arrays import ORIGIN, keys_of
+from eddyrec.models.arrays import Events, ItemUpdates, Lessons, keys_of
 from eddyrec.state.connection import Redis
 from eddyrec.state.heads import Head, Heads, Writes
 from eddyrec.state.keys import Keys
 from eddyrec.streams.backlog import Step
 from eddyrec.streams.topics import Admin, Partition, Topics
-from eddyrec.streams.wire import INDEX_BITS
+from eddyrec.streams.wire import encode_parts
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +34,10 @@ class Output:
     records: list[Record] = field(default_factory=list)
     commits: list[tuple[Head, Writes]] = field(default_factory=list)
     hints: list[Record] = field(default_factory=list)  # losing one costs time, never data
+
+    def send(self, topic: str, partition: int, message: Events | Lessons | ItemUpdates) -> None:
+        if len(message):
+            self.records += [Record(topic, partition, part) for part in encode_parts(message)]
 
 
 class Stage(ABC):
@@ -91,14 +93,12 @@ class FencedStage(Stage):
             if topic in facts and facts[topic].id != head.progress.topic_id:
                 raise FencedError(f"The topic {topic} was deleted and created again.")
 
-    def origins(self, partition: Partition, offsets: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    def source(self, partition: Partition) -> int:
+        """Names a run of offsets that never starts again."""
         progress = self.heads[partition].progress
-        origins = np.empty(len(offsets), ORIGIN)
-        origins["source"] = keys_of(
-            [f"{partition[0]}/{partition[1]}/{progress.topic_id}/{progress.counts.get('losses', 0)}"]
+        return int(
+            keys_of([f"{partition[0]}/{partition[1]}/{progress.topic_id}/{progress.counts.get('losses', 0)}"])[0]
         )
-        origins["position"] = offsets << INDEX_BITS | indices
-        return origins
 
     def advance(self, step: Step) -> None:
         for partition, chunk in step.items():

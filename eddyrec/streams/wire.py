@@ -8,12 +8,14 @@ import numpy as np
 
 from eddyrec.models.arrays import ORIGIN, ROW, WINDOW, Events, ItemUpdates, Lessons, objects
 from eddyrec.state.formats import VERSIONS, check_version
+from eddyrec.streams.topics import MAX_INTERNAL_RECORD_BYTES
 
 # A record with this header holds JSON Lines. Its value is empty, or "<file digest>:<number of the first line>".
 BATCH_HEADER = "eddyrec-batch"
 MAX_BATCH_BYTES = 1_000_000
-INDEX_BITS = 20  # a position is a record's offset, then the index within the record
+_INDEX_BITS = 20  # a position is a record's offset, then the index within the record
 
+_OVERHEAD_BYTES = 1000  # of a record and its batch
 _DTYPES = [np.dtype(object), np.dtype("<i8"), ROW, WINDOW, ORIGIN]
 
 
@@ -35,8 +37,22 @@ LESSONS: msgspec.msgpack.Decoder[Lessons | ItemUpdates] = msgspec.msgpack.Decode
 USERS = msgspec.msgpack.Decoder(list[str])
 
 
+def origins(sources: np.ndarray | int, offsets: np.ndarray | int, indices: np.ndarray) -> np.ndarray:
+    found = np.empty(len(indices), ORIGIN)
+    found["source"], found["position"] = sources, offsets << _INDEX_BITS | indices
+    return found
+
+
 def encode(message: Events | Lessons | ItemUpdates | list[str]) -> bytes:
     return bytes([VERSIONS["wire"]]) + lz4.block.compress(_ENCODER.encode(message))
+
+
+def encode_parts(message: Events | Lessons | ItemUpdates) -> list[bytes]:
+    """Records that each fit the internal topics. They keep every source in order, as the receiver's marks need."""
+    if len(message) < 2**_INDEX_BITS and len(record := encode(message)) < MAX_INTERNAL_RECORD_BYTES - _OVERHEAD_BYTES:
+        return [record]
+    halves = np.array_split(np.lexsort((message.origins["position"], message.origins["source"])), 2)
+    return [record for half in halves for record in encode_parts(message.take(np.sort(half)))]
 
 
 def decode(record: bytes, decoder: msgspec.msgpack.Decoder[Any]) -> Any:

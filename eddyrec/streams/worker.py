@@ -1,6 +1,6 @@
 """One worker process: `python -m eddyrec.streams.worker ROLE READY_FILE`, with the settings as JSON on standard input.
 
-It is started by a supervisor, and exits on any failure: starting again from what is committed is always right.
+It is started by a supervisor, and exits on a failure: starting again from what is committed is always right.
 """
 
 import asyncio
@@ -44,8 +44,7 @@ async def _work(role: str, settings: Settings, ready_file: Path) -> None:
     gc.freeze()
     gc.set_threshold(100_000)
     stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
 
     def ready() -> None:
         with suppress(FileNotFoundError):  # the supervisor only waits for the first start

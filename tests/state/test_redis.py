@@ -108,8 +108,8 @@ def test_a_replica_follows_checkpoints_a_long_absence_and_a_rollback(redis, keys
     )
     batches = iter(np.array_split(np.arange(len(events)), 90))
 
-    def teach(checkpoints):
-        for _ in range(checkpoints):
+    def teach(count):
+        for _ in range(count):
             profiled = profile(events.take(next(batches)), users, config, 1.0)
             users.write(profiled.changes)
             learn(learner.ensemble, profiled.lessons, lambda *_: None)
@@ -122,8 +122,8 @@ def test_a_replica_follows_checkpoints_a_long_absence_and_a_rollback(redis, keys
             learner.ensemble.memory, changed_only=False
         )
 
-    for checkpoints in (1, 1, 3, 70):
-        teach(checkpoints)
+    for count in (1, 1, 3, 70):
+        teach(count)
         assert_follows()
     earlier = {key: redis.dump(key) for key in map(keys.model, ("head", "pages", "changes"))}
     teach(2)
