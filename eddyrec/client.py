@@ -13,6 +13,7 @@ from kafka.errors import KafkaError
 from eddyrec.config import Settings, find_system
 from eddyrec.errors import UnavailableError
 from eddyrec.inputs import requests
+from eddyrec.state import imports
 from eddyrec.state.connection import Redis, connect
 from eddyrec.state.keys import Keys
 from eddyrec.state.lists import Lists, Recommendation
@@ -20,6 +21,7 @@ from eddyrec.streams.status import Status, read_status
 from eddyrec.streams.topics import Admin, Topics
 
 if TYPE_CHECKING:
+    from eddyrec.inputs.lines import Lines
     from eddyrec.streams.producer import Producer
 
 
@@ -49,7 +51,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        for name in ("producer", "_admin", "_redis"):
+        for name in ("_producer", "_admin", "_redis"):
             if name in self.__dict__:
                 self.__dict__.pop(name).close()
 
@@ -59,8 +61,7 @@ class Client:
 
         encoded = lines.of_events(events)
         frames.raise_first(encoded.refusals)
-        with _servers():
-            self.producer.publish(self.topics.events, encoded.lines)
+        self.publish(self.topics.events, encoded)
 
     def add_items(self, items: Any) -> None:
         """Publish what `Recommender.add_items` takes."""
@@ -68,8 +69,16 @@ class Client:
 
         encoded = lines.of_items(items)
         frames.raise_first(encoded.refusals)
+        self.publish(self.topics.items, encoded)
+
+    def publish(
+        self, topic: str, encoded: "Lines", file: int = 0, on_progress: Callable[[int], None] = lambda _: None
+    ) -> None:
+        """Send checked lines. With a `file` digest, each is taken once ever."""
         with _servers():
-            self.producer.publish(self.topics.items, encoded.lines)
+            if file:
+                imports.register(self._redis, Keys(self.settings.prefix), file, encoded.numbering)
+            self._producer.publish(topic, encoded.lines, file, on_progress)
 
     def recommend(self, user: str | int, k: int = 10) -> list[Recommendation]:
         """The first `k` items of the user's stored list, else of trending. A list holds `list_size` items."""
@@ -99,7 +108,7 @@ class Client:
             time.sleep(0.1)
 
     @cached_property
-    def producer(self) -> "Producer":
+    def _producer(self) -> "Producer":
         from eddyrec.streams.producer import Producer
 
         self._admin.create(self.topics)

@@ -38,9 +38,7 @@ def run_demo(folder: Path | None) -> None:
             task = bars.add_task("Published", total=len(ratings))
             encoded = lines.of_events(ratings[["user", "item", "rating", "ts"]])
             digest = int(keys_of([_DATA])[0]) % 2**63
-            client.producer.publish(
-                client.topics.events, encoded.lines, digest, lambda count: bars.advance(task, count)
-            )
+            client.publish(client.topics.events, encoded, digest, lambda count: bars.advance(task, count))
             follow(client, bars)
         while client.status().shards_refreshing:
             supervisor.revive()

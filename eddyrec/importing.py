@@ -19,7 +19,7 @@ def import_file(client: Client, path: Path, *, items: bool, wait: bool, day_firs
         task = bars.add_task("Published", total=len(frame))
         # A catalogue is not marked as seen: importing an earlier one again is a way back to it.
         topic, digest = (client.topics.items, 0) if items else (client.topics.events, files.digest(path))
-        client.producer.publish(topic, encoded.lines, digest, lambda count: bars.advance(task, count))
+        client.publish(topic, encoded, digest, lambda count: bars.advance(task, count))
         if wait:
             follow(client, bars)
     print(f"Published {len(frame) - len(encoded.refusals):,} {'items' if items else 'events'}.")

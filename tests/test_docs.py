@@ -1,4 +1,4 @@
-"""The docs' examples run, their links lead somewhere, and the settings page is current. Run this module to rewrite it."""
+"""The docs' examples run, their links work, and the settings page is current. Run this module to rewrite that."""
 
 import json
 import re
@@ -13,8 +13,9 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 SETTINGS_PAGE = """\
 # Settings
 
-Settings come from `eddyrec.toml` in the working folder, or the file given with `--config`. Environment variables win over
-the file: `EDDYREC_` and the name, with `__` for a dot and commas in a list, as in `EDDYREC_FIELDS__USER=userId`.
+Settings come from `eddyrec.toml` in the working folder, or the file given with `--config`. Environment variables win
+over the file: `EDDYREC_` and the name, with `__` for a dot and commas in a list, as in
+`EDDYREC_FIELDS__USER=userId`.
 
 ```toml
 kafka = "localhost:9092"

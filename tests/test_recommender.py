@@ -86,6 +86,26 @@ def test_ratings_work_on_any_scale(low, high):
     assert low <= recommender.predict_rating("x", "a9") <= high
 
 
+def test_a_log_that_rates_every_event_1_is_a_log_of_likes():
+    recommender = Recommender()
+    recommender.learn(LOG.assign(rating=1))
+    assert kinds(recommender.recommend("u1")).count("b") >= 9
+
+
+def test_empty_input_is_nothing_and_broken_text_is_named(recommender):
+    before = recommender.recommend("u1")
+    for empty in ([], pd.DataFrame(), LOG[:0]):
+        recommender.learn(empty)
+        recommender.add_items(empty)
+    with pytest.raises(InputError, match="not valid text"):
+        recommender.learn([{"user": "\ud800", "item": "a1"}])
+    assert (recommender.recommend("u1"), recommender.recommend("u1", k=0), recommender.recommend_many([])) == (
+        before,
+        [],
+        [],
+    )
+
+
 def test_a_purchase_says_more_than_a_click(recommender):
     recommender.learn(
         act("x", ["a1"], type="purchase") + act("x", ["b1"]) + act("y", ["a1"]) + act("y", ["b1"], type="purchase")
@@ -110,6 +130,13 @@ def test_a_burst_enters_trending_and_leaves(recommender):
         tribes(seed=1).drop(columns="region").assign(user=lambda log: "v" + log["user"], ts=LOG["ts"] + 10**6)
     )
     assert "burst" not in items_of(recommender.recommend("stranger"))
+
+
+def test_a_burst_trends_when_all_events_are_minutes_old():
+    recommender = Recommender()
+    recommender.learn(LOG.assign(ts=START + np.arange(len(LOG)) / 100))
+    recommender.learn([{"user": f"u{n}", "item": "burst", "ts": START + 50} for n in range(200)])
+    assert recommender.recommend("stranger")[0].item == "burst"
 
 
 def test_a_backfill_of_last_year_does_not_trend(recommender):

@@ -2,8 +2,11 @@
 
 import lzma
 import re
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
+from tarfile import TarError
+from zipfile import BadZipFile
 
 import pandas as pd
 import pyarrow
@@ -53,7 +56,16 @@ def read_file(path: Path, names: FieldNames, *, items: bool = False) -> pd.DataF
         raise
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text or Parquet. Save it as CSV in UTF-8. ({error})") from None
-    except (OSError, ValueError, EOFError, lzma.LZMAError, pyarrow.ArrowException) as error:
+    except (
+        OSError,
+        ValueError,
+        EOFError,
+        lzma.LZMAError,
+        zlib.error,
+        BadZipFile,
+        TarError,
+        pyarrow.ArrowException,
+    ) as error:
         raise InputError(f"Cannot read {path}: {str(error).strip()}") from None
     simple = [_simple(name) for name in frame.columns]
     if twice := [name for name, key in zip(frame.columns, simple, strict=True) if simple.count(key) > 1]:
@@ -64,7 +76,17 @@ def read_file(path: Path, names: FieldNames, *, items: bool = False) -> pd.DataF
         raise InputError(_no_column(path, missing[0], frame.columns))
     if not items and {"date", "time"} <= columns.keys() and found["ts"] == columns["time"]:
         frame[found["ts"]] = frame.pop(columns["date"]).astype("string") + " " + frame[found["ts"]].astype("string")
+    if not is_parquet and found.get("ts") and len(frame) and _are_day_numbers(frame[found["ts"]]):
+        raise InputError(
+            f"The times in {path}, such as {frame[found['ts']].iloc[0]}, look like a spreadsheet's day numbers. "
+            "Format that column as dates and save it again, or use Unix seconds."
+        )
     return frame.rename(columns={name: field for field, name in found.items() if name is not None})
+
+
+def _are_day_numbers(times: pd.Series) -> bool:
+    """Days since 1900, from 1990 to 2050. As Unix seconds they would all fall within six hours in 1970."""
+    return bool(times.str.fullmatch(r"(3[3-9]|4\d|5[0-4])\d{3}([.,]\d+)?").all())
 
 
 def _simple(name: object) -> str:

@@ -88,7 +88,7 @@ def _plain(cell: Any) -> Any:
     if isinstance(cell, dict) or pd.isna(cell):
         return None
     cell = cell.item() if isinstance(cell, np.number | np.bool_) else cell
-    return cell if isinstance(cell, str | int | float) else str(cell)
+    return cell if isinstance(cell, str | int | float) else values.text(cell)
 
 
 def _texts(column: pd.Series) -> list[str]:
@@ -138,8 +138,8 @@ def _times(column: pd.Series, day_first: bool | None) -> np.ndarray:
 
 
 def _seconds(dates: pd.Series) -> np.ndarray:
-    elapsed = pd.to_datetime(dates, utc=True) - pd.Timestamp(0, tz="UTC")
-    return elapsed.dt.total_seconds().to_numpy(np.float64, na_value=np.nan, copy=True)
+    elapsed = pd.to_datetime(dates, utc=True) - pd.Timestamp(0, tz="UTC").as_unit("s")
+    return values.as_dated(elapsed.dt.total_seconds().to_numpy(np.float64, na_value=np.nan))
 
 
 def _dates(spelled: pd.Series, day_first: bool | None) -> np.ndarray:
@@ -147,7 +147,8 @@ def _dates(spelled: pd.Series, day_first: bool | None) -> np.ndarray:
     seconds = _seconds(pd.to_datetime(spelled, format="ISO8601", errors="coerce", utc=True))
     if not (unread := np.isnan(seconds)).any():
         return seconds
-    rest = spelled[unread]
+    # The parser reads GMT+2 the POSIX way, as two hours behind.
+    rest = spelled[unread].str.replace(r"(?:GMT|UTC)([+-]\d)", r"\1", regex=True)
     parts = rest.str.extract(r"^(\d{1,2})[./-](\d{1,2})[./-]\d").dropna().astype(int)
     if day_first is None:
         day_first, month_first = bool((parts[0] > 12).any()), bool((parts[1] > 12).any())

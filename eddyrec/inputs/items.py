@@ -26,7 +26,11 @@ def read_items(entries: Sequence[Mapping[str, Any]]) -> tuple[ItemUpdates, Refus
             item_id, hidden = _id(entry.get("item")), _flag(entry.get("hidden"))
         except InputError as error:
             item_id, hidden, refusals[n] = "", None, str(error)
-        attributes = {field.lower(): value for field, value in entry.items() if field not in ("item", "hidden")}
+        attributes = {
+            field.lower(): value
+            for field, value in entry.items()
+            if field not in ("item", "hidden") and value not in (None, "")
+        }
         # Attributes take turns, so that a long one does not crowd the others out.
         turns = zip_longest(*(_traits(field, attributes[field]) for field in sorted(attributes)))
         traits = dict.fromkeys(islice(filter(None, chain.from_iterable(turns)), 4 * MAX_TRAITS))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from eddyrec.inputs import frames
 from eddyrec.inputs.events import Refusals, check
@@ -21,6 +22,7 @@ class Lines(NamedTuple):
 
     lines: Iterable[bytes]
     refusals: Refusals
+    numbering: int = 0  # changes with the order of the rows, and with which were refused
 
 
 def of_events(table: Any, day_first: bool | None = None) -> Lines:
@@ -36,7 +38,7 @@ def of_events(table: Any, day_first: bool | None = None) -> Lines:
             written = write_records(columns, events.rows["ts"], rows)
             yield from (b"" if row in refusals else line for row, line in zip(rows.tolist(), written, strict=True))
 
-    return Lines(lines(), refusals)
+    return Lines(lines(), refusals, xxh3_64_intdigest(np.append(order, sorted(refusals)).tobytes()))
 
 
 def of_items(table: Any) -> Lines:

@@ -31,6 +31,8 @@ def text(value: Any) -> str:
         return "true" if value else "false"
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     return str(value)
 
 
@@ -43,7 +45,12 @@ def seconds(value: str | datetime) -> float:
             )
         except ValueError:
             return np.inf
-    return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
+    return float(as_dated((value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()))
+
+
+def as_dated(seconds: Any) -> np.ndarray:
+    """Seconds that came from dates, held below the size at which they would be taken for milliseconds."""
+    return np.minimum(seconds, _MILLISECONDS_FROM - 1)
 
 
 def milliseconds(ts: Any) -> np.ndarray:

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from eddyrec.errors import InputError
 from eddyrec.models.jit import kernel
 
 # One event of a known user. Read as four 64-bit words, rows sort by time, then item, then the rest.
@@ -30,7 +31,10 @@ LESSON_HISTORY = 16  # earlier events that a lesson carries at least; RECENT if 
 
 def keys_of(names: Iterable[str]) -> np.ndarray:
     """The key of each name."""
-    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, names)), np.uint64).view(np.int64)
+    try:
+        return np.fromiter(map(xxh3_64_intdigest, map(str.encode, names)), np.uint64).view(np.int64)
+    except UnicodeEncodeError as error:
+        raise InputError(f"{error.object!r:.60} is not valid text: {error.reason}.") from None
 
 
 def objects(values: Sequence[object]) -> np.ndarray:
@@ -102,6 +106,13 @@ def widened(matrix: np.ndarray, width: int) -> np.ndarray:
     return matrix if matrix.shape[1] == width else np.pad(matrix, ((0, 0), (0, width - matrix.shape[1])))
 
 
+def _named(conditions: dict[int, tuple[str, str]], context: np.ndarray) -> dict[int, tuple[str, str]]:
+    """The names that `context` needs. A few more cost less than finding out."""
+    if len(conditions) <= 64:
+        return conditions
+    return {key: conditions[key] for key in np.unique(context).tolist() if key}
+
+
 class Events(msgspec.Struct, array_like=True):
     """Valid events, as one array per field."""
 
@@ -125,8 +136,7 @@ class Events(msgspec.Struct, array_like=True):
         taken = msgspec.structs.replace(self)
         for name, array in zip(self.__struct_fields__, self._arrays(), strict=False):
             setattr(taken, name, array.take(indices, axis=0))
-        if len(self.conditions) > 64:
-            taken.conditions = {key: self.conditions[key] for key in np.unique(taken.context).tolist() if key}
+        taken.conditions = _named(self.conditions, taken.context)
         return taken
 
     @classmethod
@@ -173,6 +183,7 @@ class Lessons(msgspec.Struct, array_like=True, tag="lessons"):
         kept = Ragged(self.rows, lows).cut(lows, highs)
         taken.rows, taken.first = kept.values, kept.starts[taken.owners]
         taken.at = taken.at + taken.first - lows[taken.owners]
+        taken.conditions = _named(self.conditions, taken.context)
         taken.archives = self.archives.cut(
             self.archives.starts[:-1], self.archives.starts[:-1] + sampled * self.archives.lengths
         )

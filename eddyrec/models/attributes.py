@@ -38,7 +38,14 @@ class Attributes(Model):
 
     def learn(self, batch: Batch) -> None:
         if self.catalogue.traits.size:
-            _learn(self.catalogue.item_traits.values, self.lately.values, self.lately.changed, batch.steps, batch.at)
+            _learn(
+                self.catalogue.item_traits.values,
+                self.lately.values,
+                self.lately.changed,
+                batch.steps,
+                batch.at,
+                batch.freshness,
+            )
 
     def offer(self, queries: Queries) -> list[Offer]:
         if not self.catalogue.traits.size:
@@ -64,11 +71,18 @@ class Attributes(Model):
 
 
 @kernel
-def _learn(traits: np.ndarray, lately: np.ndarray, changed: np.ndarray, steps: np.ndarray, at: np.ndarray) -> None:
-    for place in at:
+def _learn(
+    traits: np.ndarray,
+    lately: np.ndarray,
+    changed: np.ndarray,
+    steps: np.ndarray,
+    at: np.ndarray,
+    freshness: np.ndarray,
+) -> None:
+    for event, place in enumerate(at):
         item = steps[place]["item"]
         for n in range(traits[item]["count"] * (steps[place]["weight"] > 0)):
-            bump(lately, changed, traits[item]["rows"][n], item, 1.0, _FADE)
+            bump(lately, changed, traits[item]["rows"][n], item, freshness[event], _FADE)
 
 
 @kernel

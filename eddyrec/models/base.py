@@ -37,6 +37,7 @@ class Batch:
     at: np.ndarray
     events_before: np.ndarray  # how many its user had in all
     ts: np.ndarray  # each event's time, held back to the stream's clock
+    freshness: np.ndarray  # 1 for an event of the moment, near 0 for a backfill: its weight in what is "lately"
     context: np.ndarray  # (events, width) keys of conditions
     conditions: dict[int, tuple[str, str]]
     learned: int  # how many events came before these

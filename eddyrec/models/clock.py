@@ -6,6 +6,7 @@ from eddyrec.models.jit import kernel
 from eddyrec.models.tables import Memory
 
 _WITNESSES = 3
+_FRESH_MS = 7 * 86_400_000  # an event this late counts half
 
 
 class Clock:
@@ -18,8 +19,8 @@ class Clock:
     def now(self) -> int:
         return _now(self._leaders)
 
-    def advance(self, user_keys: np.ndarray, ts: np.ndarray) -> np.ndarray:
-        """Take in events, and return their times, held back to the clock."""
+    def advance(self, user_keys: np.ndarray, ts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Take in events, and return their times, held back to the clock, and their freshness."""
         return _advance(self._leaders, user_keys, ts)
 
 
@@ -32,8 +33,8 @@ def _now(leaders: np.ndarray) -> int:
 
 
 @kernel
-def _advance(leaders: np.ndarray, user_keys: np.ndarray, ts: np.ndarray) -> np.ndarray:
-    held = np.empty_like(ts)
+def _advance(leaders: np.ndarray, user_keys: np.ndarray, ts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    held, freshness = np.empty_like(ts), np.empty(len(ts))
     for event in range(len(ts)):
         place = 0
         while place < _WITNESSES - 1 and leaders[place, 0] != user_keys[event]:
@@ -44,4 +45,5 @@ def _advance(leaders: np.ndarray, user_keys: np.ndarray, ts: np.ndarray) -> np.n
                 place -= 1
             leaders[place, 0], leaders[place, 1] = user_keys[event], ts[event]
         held[event] = min(ts[event], _now(leaders))
-    return held
+        freshness[event] = 1 / (1 + ((_now(leaders) - held[event]) / _FRESH_MS) ** 2)
+    return held, freshness

@@ -57,7 +57,7 @@ class Context(Model):
                 for c in (self.liked, self.lately, self.item_liked, self.item_conditions)
                 for array in (c.values, c.changed)
             ]
-            _learn(steps, conditions, self.all_liked, *columns)
+            _learn(steps, batch.freshness, conditions, self.all_liked, *columns)
 
     def histograms(self) -> dict[tuple[str, tuple[str, str] | None, float | None], int]:
         """Events by (item id, condition or None for all, rating level or None for unrated)."""
@@ -137,6 +137,7 @@ def _count(counts: np.ndarray, changed: np.ndarray, rows: np.ndarray, cells: np.
 @kernel
 def _learn(
     steps: np.ndarray,
+    freshness: np.ndarray,
     conditions: np.ndarray,
     all_liked: np.ndarray,
     liked: np.ndarray,
@@ -154,7 +155,7 @@ def _learn(
             if condition >= 0 and steps[event]["weight"] > 0:
                 liked[condition] += 1
                 liked_changed[condition] = item_changed[item] = True
-                bump(lately, lately_changed, condition, item, 1.0, _FADE)
+                bump(lately, lately_changed, condition, item, freshness[event], _FADE)
                 bump(item_conditions, conditions_changed, item, condition, 1.0, 0.0)
                 counted = 1
         item_liked[item] += counted

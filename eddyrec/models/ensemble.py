@@ -46,6 +46,7 @@ class Ensemble:
         self.weights = Weights(self.memory, config)
         self.models = [model(self.memory, config) for model in registry.enabled(config)]
         self._learned = self.memory.array("learned", np.zeros(1, np.int64))
+        self.latest_choices = self.memory.array("latest_choices", np.full(16, -1, np.int32))
         self._bounds = starts_of([len(model.features) for model in self.models])
         features = [f._replace(name=f"{model.name}.{f.name}") for model in self.models for f in model.features]
         features += [*USER_FEATURES, Feature("constant")]

@@ -22,7 +22,7 @@ class Habits(Model):
     """Counts each item's events by how many the user had before, and by the time since the user's last."""
 
     name = "habits"
-    features = (Feature("by_history", 0.5), Feature("by_gap", 0.3), Feature("lately", 0.1))
+    features = (Feature("by_history", 0.2), Feature("by_gap", 0.1), Feature("lately", 0.4))
 
     def __init__(self, memory: Memory, config: ModelConfig) -> None:
         super().__init__(memory, config)
@@ -33,7 +33,16 @@ class Habits(Model):
     def learn(self, batch: Batch) -> None:
         ts = batch.steps["ts"]
         situations = _situations(batch.events_before, ts[batch.at] - ts[np.maximum(batch.at - 1, batch.first)])
-        _learn(self.items.values, self.items.changed, self.totals, self.lately, batch.steps, batch.at, situations)
+        _learn(
+            self.items.values,
+            self.items.changed,
+            self.totals,
+            self.lately,
+            batch.steps,
+            batch.at,
+            situations,
+            batch.freshness,
+        )
 
     def offer(self, queries: Queries) -> list[Offer]:
         ages = self._situations(queries)[:, :1]
@@ -75,17 +84,18 @@ def _learn(
     steps: np.ndarray,
     at: np.ndarray,
     situations: np.ndarray,
+    freshness: np.ndarray,
 ) -> None:
     unused = np.zeros(len(lately), np.bool_)
     for event in range(len(at)):
         item = steps[at[event]]["item"]
         if steps[at[event]]["weight"] > 0:
             changed[item] = True
-            bump(lately, unused, situations[event, 0], item, 1.0, _FADE)
+            bump(lately, unused, situations[event, 0], item, freshness[event], _FADE)
             for kind in range(2):
                 if situations[event, kind] >= 0:
-                    items[item]["events"][situations[event, kind]] += 1
-                    totals[situations[event, kind]] += 1
+                    items[item]["events"][situations[event, kind]] += freshness[event]
+                    totals[situations[event, kind]] += freshness[event]
 
 
 @kernel

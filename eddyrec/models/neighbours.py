@@ -51,7 +51,7 @@ class Neighbours(Model):
         tables = [
             array for column in (self.after, self.before, self.lately) for array in (column.values, column.changed)
         ]
-        _learn(batch.steps, batch.first, batch.at, *tables)
+        _learn(batch.steps, batch.first, batch.at, batch.freshness, *tables)
 
     def offer(self, queries: Queries) -> list[Offer]:
         recent = queries.recent[:, :12]
@@ -86,6 +86,7 @@ def _learn(
     steps: np.ndarray,
     first: np.ndarray,
     at: np.ndarray,
+    freshness: np.ndarray,
     after: np.ndarray,
     after_changed: np.ndarray,
     before: np.ndarray,
@@ -105,4 +106,11 @@ def _learn(
             bump(after, after_changed, earlier["item"], step["item"], weight, _FADE)
             bump(before, before_changed, step["item"], earlier["item"], weight, _FADE)
             if distance <= 3:
-                bump(lately, lately_changed, earlier["item"], step["item"], weight / distance, _LATELY_FADE)
+                bump(
+                    lately,
+                    lately_changed,
+                    earlier["item"],
+                    step["item"],
+                    freshness[event] * weight / distance,
+                    _LATELY_FADE,
+                )

@@ -15,7 +15,8 @@ _PRIORS = (0.1, 0.2, 0.3, 0.3, 0.3, 0.3, 0.3)
 _QUOTAS = (15, 30, 30, 40, 50, 50, 40)
 _WORDS = ("trending now",) * 2 + ("trending today",) * 2 + ("popular this week", "popular this month", "popular")
 _RUNGS = len(HALF_LIVES_MS)
-_AGE = _RUNGS + 2  # the line of that feature
+_AGE = _RUNGS + 2  # lines of features
+_BURST, _STANDOUT, _DORMANT = range(_RUNGS + 6, _RUNGS + 9)
 _LEADERS = 1024
 _FLOOR = -5.0  # a decayed count below 2 ** _FLOOR is as good as none
 
@@ -36,6 +37,10 @@ class Popularity(Model):
         Feature("rise_fast"),
         Feature("rise_slow"),
         Feature("repeats"),
+        # These are zero while nothing changes, so a ranker that has only seen a steady stream keeps their priors.
+        Feature("burst", 2.0),
+        Feature("standout", 1.5),
+        Feature("dormant", -3.0),
         # How much of a follower of hits the user is, and how far the candidate is from that.
         *(Feature(f"{kind}_{span}") for kind in ("usual", "unusual") for span in (_SPANS[4], _SPANS[6])),
     )
@@ -70,6 +75,9 @@ class Popularity(Model):
         _describe(self.items.values, self.total, candidates.values, queries.clock, out, evidence)
         np.log(out[_AGE], out=out[_AGE])
         out[_AGE] /= 4
+        # Well above the count of the tenth most popular item, and more than a few events.
+        usual = max(self.leader_heat[2, 9] - queries.clock / HALF_LIVES_MS[2], 1.5)
+        out[_STANDOUT] = np.maximum(out[_STANDOUT] - usual - 1, 0)
         _compare(self.items.values, self.total, queries.recent, candidates.starts, queries.clock, out)
 
     def explain(self, evidence: int) -> str:
@@ -161,6 +169,9 @@ def _describe(
         out[_RUNGS + 3, place] = (shares[1] - shares[2]) / 2
         out[_RUNGS + 4, place] = (shares[4] - shares[5]) / 2
         out[_RUNGS + 5, place] = 4 * item["repeats"] / (item["liked"] + 10)
+        out[_BURST, place] = max(min(shares[1] + traffic[1], shares[1] - shares[5]) - 2.5, 0)
+        out[_DORMANT, place] = min(max(shares[6] - shares[5] - 3, 0), 4) * (item["liked"] > 0)
+        out[_STANDOUT, place] = shares[2] + traffic[2]
 
 
 @kernel

@@ -13,6 +13,7 @@ from eddyrec.models.jit import kernel
 
 REMEMBERED_IDS = 1000
 MAX_USER_CONDITIONS = 64
+MAX_USER_COUNTERS = 2048
 
 
 @dataclass
@@ -136,8 +137,8 @@ def _count(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Count each event at its rating level, overall and under each of its conditions.
 
-    A user keeps the MAX_USER_CONDITIONS conditions with the lowest keys. Those were never dropped on the way, so their
-    counts are exact in any order of arrival.
+    Past either limit, a user keeps the counters that sort first. Those were never dropped on the way, so their counts
+    are exact in any order of arrival.
     """
     counters = np.empty(len(old) + len(ratings) * (context.shape[1] + 1), COUNTER)
     new_starts = np.zeros(len(starts), np.int64)
@@ -172,4 +173,4 @@ def _count_one(counters: np.ndarray, low: int, high: int, condition: int, level:
         conditions += counters[n]["condition"] != counters[n - 1]["condition"]
         if conditions > MAX_USER_CONDITIONS:
             return n
-    return high + 1
+    return min(high + 1, low + MAX_USER_COUNTERS)

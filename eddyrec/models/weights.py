@@ -21,14 +21,16 @@ class Weights:
         self._types = keys_of(config.type_weights).astype(np.uint32)
         self._type_weights = np.array(list(config.type_weights.values()), np.float32)
         self._histogram = memory.array("ratings.histogram", np.zeros(2 * MAX_RATING + 1, np.int64))
+        self._events = memory.array("ratings.events", np.zeros(1, np.int64))
 
     def observe(self, ratings: np.ndarray) -> None:
         """Note which ratings are in use; NaN is no rating."""
+        self._events += len(ratings)
         np.add.at(self._histogram, np.floor(ratings[~np.isnan(ratings)]).astype(np.int64) + MAX_RATING, 1)
 
     def scale(self) -> tuple[float, float]:
         """The lowest and highest rating. One in a hundred may lie outside, so that a stray value changes nothing."""
-        return self._fixed_scale or _scale(self._histogram)
+        return self._fixed_scale or _scale(self._histogram, self._events[0])
 
     def steps(self, rows: np.ndarray) -> np.ndarray:
         """ROW or WINDOW values as STEP values."""
@@ -37,7 +39,7 @@ class Weights:
 
 
 @kernel
-def _scale(histogram: np.ndarray) -> tuple[float, float]:
+def _scale(histogram: np.ndarray, events: int) -> tuple[float, float]:
     total, running, low, high = histogram.sum(), 0, 1, 1
     for place in range(len(histogram)):
         if running <= total // 100:
@@ -46,8 +48,9 @@ def _scale(histogram: np.ndarray) -> tuple[float, float]:
         if running >= total - total // 100:
             high = place - MAX_RATING
             break
-    if total and low <= 0 and high <= 1:  # thumbs, or shares of 1
-        return float(low), 1.0
+    # Thumbs, shares of 1, or a log that gives every event a 1. A few ratings of 1 among clicks are single stars.
+    if total and high <= 1 and (low <= 0 or 2 * total > events):
+        return float(min(low, 0)), 1.0
     return float(min(low, 1) if total else 1), float(max(high, 5))
 
 

@@ -40,13 +40,14 @@ def learn(ensemble: Ensemble, lessons: Lessons, on_scored: OnScored) -> None:
             part = slice(low, high)
             # An item gets its row only now: one that had a row before its first event would be a hint of the future.
             steps["item"][lessons.at[part]] = ensemble.memory.items.add(rows["item"][part], lessons.item_ids[part])
-            ts = ensemble.clock.advance(lessons.user_keys[part], rows["ts"][part].copy())
+            ts, freshness = ensemble.clock.advance(lessons.user_keys[part], rows["ts"][part].copy())
             batch = Batch(
                 steps,
                 lessons.first[part],
                 lessons.at[part],
                 lessons.events_before[part],
                 ts,
+                freshness,
                 lessons.context[part],
                 lessons.conditions,
                 ensemble.learned,
@@ -81,7 +82,7 @@ def _test_and_train(
     # An event's own context may give its item away, so only queries made without it are measured.
     if (measured := unseen & (weights > 0) & ~requested[choosers]).any():
         on_scored(_ranks(ensemble, described, choosers[measured], places[measured]), ensemble.learned)
-    if (found := (places >= 0) & (weights > 0)).any():
+    if (found := (places >= 0) & (weights > 0) & ~_in_a_rush(ensemble.latest_choices, items)).any():
         targets = np.zeros(len(described.sources), np.float32)
         targets[places[found]] = np.sqrt(weights[found])
         ensemble.ranker.train(described.features, described.candidates.starts, targets)
@@ -106,6 +107,23 @@ def _request_some(context: np.ndarray, own_context: np.ndarray, seed: int) -> np
             for n in range(context.shape[1]):
                 context[query, n] = own_context[query, n] if uniform(mix(seed, query), n) < 0.8 else 0
     return requested
+
+
+@kernel
+def _in_a_rush(latest: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """Note `items` as chosen, and flag those that make up most of the latest choices.
+
+    When everyone takes one item, as in a flash sale, the ranker would learn that taste counts for nothing.
+    """
+    rushed = np.zeros(len(items), np.bool_)
+    for n, item in enumerate(items):
+        same = 0
+        for place in range(len(latest) - 1):
+            same += latest[place] == item
+            latest[place] = latest[place + 1]
+        latest[-1] = item
+        rushed[n] = 4 * same >= 3 * len(latest)
+    return rushed
 
 
 @kernel

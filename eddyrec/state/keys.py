@@ -21,6 +21,11 @@ class Keys:
     def hidden(self) -> str:
         return f"{self.prefix}:hidden"
 
+    @property
+    def imports(self) -> str:
+        """For each imported file's digest, how its lines were numbered."""
+        return f"{self.prefix}:imports"
+
     def recs(self, user_id: str) -> str:
         return f"{self.prefix}:recs:{user_id}"
 

@@ -10,6 +10,8 @@ from eddyrec.state.connection import Redis
 from eddyrec.state.formats import VERSIONS, check_version
 from eddyrec.state.keys import STAMP_FIELD, Keys
 
+_GROWTH = 1.1
+
 # KEYS: a shard's dirty marks, then lists. ARGV: user, version and value for each list.
 # A list is never replaced by one made from an older state, and a mark stays if its user has moved on since.
 _WRITE = """
@@ -58,6 +60,10 @@ class ShardFacts(NamedTuple):
     users: int
     dirty: int
     refresh: Refresh
+
+    def outgrown(self, learned: int) -> bool:
+        """Whether the lists were made from a model that knew much less, or from one that Redis has since lost."""
+        return not self.refresh.learned <= learned <= self.refresh.learned * _GROWTH
 
 
 class Lists:

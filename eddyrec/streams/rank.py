@@ -26,7 +26,6 @@ TRENDING_SIZE = 100
 _USERS_PER_TURN = 128
 _USERS_PER_SPARE_TURN = 12  # while live users keep coming, who wait for the turn to end
 _POLL_S = 0.2
-_GROWTH = 1.1
 _REFRESH_S_PER_USER = 0.005  # a small system refreshes sooner than `refresh_s`, at a few percent of a core
 _BUSY_EVENTS = 10_000
 _CHECK_S = 0.5
@@ -108,7 +107,7 @@ class Rank(Stage):
         for shard in sorted(shards, key=lambda shard: facts[shard].refresh):
             last = facts[shard].refresh
             aged_s = min(self.settings.refresh_s, facts[shard].users * self.settings.shards * _REFRESH_S_PER_USER)
-            if learned > last.learned * _GROWTH or learned < last.learned:
+            if facts[shard].outgrown(learned):
                 self._jobs.setdefault("grown", self._refresh(shard))
             elif last.stamp != self._model.stamp and time.time() > last.ts + aged_s:
                 self._jobs.setdefault("aged", self._refresh(shard))

@@ -21,6 +21,7 @@ from eddyrec.streams.topics import MAX_INTERNAL_RECORD_BYTES, Admin, Partition
 
 _FILE_PLACE = re.compile(rb"(\d{1,19}):(\d{1,15})")
 _PLACE = np.dtype([(name, "i8") for name in ("partition", "offset", "index", "ts", "batched", "file", "line")])
+_NO_HEADERS: dict[str, bytes | None] = {}
 _ENTRIES = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -34,12 +35,16 @@ class _Lines:
         for number, chunk in enumerate(step.values()):
             for record in chunk.records:
                 value = record.value or b""
-                header = dict(record.headers).get(wire.BATCH_HEADER) if record.headers else None
-                if header is None or len(value) > wire.MAX_BATCH_BYTES:
+                headers = dict(record.headers) if record.headers else _NO_HEADERS
+                if wire.BATCH_HEADER not in headers or len(value) > wire.MAX_BATCH_BYTES:
                     self.texts.append(value)
                     places.append((number, record.offset, 0, record.timestamp, False, 0, 0))
                     continue
-                file, first = map(int, found.groups()) if (found := _FILE_PLACE.fullmatch(header)) else (0, 0)
+                file, first = (
+                    map(int, found.groups())
+                    if (found := _FILE_PLACE.fullmatch(headers[wire.BATCH_HEADER] or b""))
+                    else (0, 0)
+                )
                 lines = value.split(b"\n")
                 self.texts += filter(None, lines)
                 places += [

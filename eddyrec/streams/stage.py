@@ -105,6 +105,8 @@ class FencedStage(Stage):
             self.heads[partition].progress.offset = chunk.end
 
     def _claim(self, partitions: set[Partition]) -> dict[Partition, Head]:
+        if not partitions:
+            return {}
         heads = {partition: self.store.claim(self.head_key(partition)) for partition in partitions}
         facts, firsts, ends = (
             self.admin.describe(self.inputs),
@@ -115,7 +117,12 @@ class FencedStage(Stage):
             topic, progress = partition[0], head.progress
             if progress.offset is None:
                 # An input topic may well be older than we are, but no stage may miss what an earlier one sent.
-                progress.topic_id, progress.offset = facts[topic].id, firsts[partition] * (topic in self.topics.inputs)
+                if firsts[partition] and topic not in self.topics.inputs:
+                    raise StateError(
+                        f"Redis has no state for {topic}, and that topic no longer reaches back to its start. Restore "
+                        f"Redis from a backup, or rebuild under a new prefix with {self.topics.events} in `topics`."
+                    )
+                progress.topic_id, progress.offset = facts[topic].id, firsts[partition]
             fault = None
             if progress.topic_id != facts[topic].id:
                 fault = "was deleted and created again"

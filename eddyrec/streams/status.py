@@ -23,7 +23,7 @@ class Status(msgspec.Struct):
     items_rejected: int
     users: int
     items: int
-    lists_pending: int  # users whose list does not reflect their latest event
+    lists_pending: int  # users whose list is behind their latest event, or far behind the item model
     shards_refreshing: int  # shards with lists made from an earlier item model
     quality: dict[str, Any]
 
@@ -72,7 +72,7 @@ def read_status(settings: Settings, client: Redis, admin: Admin) -> Status:
         items_rejected=counts["items_rejected"],
         users=sum(own.users for own in lists),
         items=counts["items"],
-        lists_pending=sum(own.dirty for own in lists),
+        lists_pending=sum(own.users if own.outgrown(counts["learned"]) else own.dirty for own in lists),
         shards_refreshing=sum(own.refresh.stamp != stamp for own in lists),
         quality=msgspec.json.decode(learner.note) if learner and learner.note else {},
     )

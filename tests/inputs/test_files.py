@@ -50,6 +50,7 @@ def read(tmp_path):
         dated("31 Jan 2024 10:00", "1 February 2024"),
         dated("2024/01/31 10:00", "2024/02/01 00:00"),
         dated("2024-01-31T11:00:00+01:00", "2024-02-01"),
+        dated("2024-01-31 12:00 GMT+2", "2024-02-01 00:00 UTC"),
         dated("20240131100000", "20240201000000"),
         dated("1706695200", "1706745600000"),
     ],
@@ -76,6 +77,23 @@ def test_large_integer_ids_beside_gaps_keep_their_digits(read):
     )
 
 
+@pytest.mark.parametrize(
+    ("date", "reason"), [("0001-01-01", "before 1970"), ("9999-12-31", "future"), ("31/01/2924", "future")]
+)
+def test_a_date_out_of_range_refuses_its_row_alone(read, date, reason):
+    found, refusals = read(CLEAN + f"8,b,,{date},\n")
+    assert [line for line in found if line] == EXPECTED
+    assert reason in refusals[4]
+
+
+def test_binary_ids_are_text_and_a_damaged_archive_is_named(read):
+    assert read(pd.DataFrame({"user": [b"u"], "item": 1, "ts": 5}).to_parquet())[0] == [
+        b'{"user":"u","item":"1","ts":5.0}'
+    ]
+    with pytest.raises(InputError, match="Cannot read"):
+        read(b"PK and then nothing", "log.zip")
+
+
 def test_day_and_month_are_never_guessed(read):
     unclear = dated("02/01/2024", "01/02/2024")
     with pytest.raises(InputError, match=r"day from the month in the ts '02/01/2024'.*--day-first"):
@@ -98,6 +116,7 @@ def test_refused_rows_are_named_by_their_place_in_the_file(read):
     ("content", "message"),
     [
         ("", "empty"),
+        (dated("45322.417", "45323"), "spreadsheet's day numbers"),
         ("who,item\n1,2\n", "no user column; it has: who, item"),
         ("user,item,User\n1,2,3\n", "more than one column"),
         (CLEAN + "1,2,3,4,5,6\n", "line 4"),

@@ -54,6 +54,7 @@ def event(**fields):
         (event(ts="²"), "ts is not Unix seconds"),
         (event(ts=-5), "before 1970"),
         (event(ts="2099-01-01T00:00:00Z"), "in the future"),
+        (event(ts="9999-12-31T00:00:00Z"), "in the future"),
         (event(ts=START * 10**6), "in the future"),
         (event(context={"a": {"b": 1}}), "$.context"),
         (event(context={str(n): n for n in range(33)}), "more than 32 fields"),
@@ -130,7 +131,7 @@ def test_any_json_is_an_event_or_a_refusal(changes):
 def test_items_become_traits():
     entries = [
         {"item": 7, "Title": "The Big Sleep", "genres": "Film-Noir|Crime", "year": 1946.0, "price": 12.34, "x": None},
-        {"item": "8", "hidden": "TRUE"},
+        {"item": "8", "hidden": "TRUE", "title": None, "genres": ""},
         {"item": "9", "hidden": "maybe"},
         {"title": "no id"},
     ]

@@ -113,14 +113,15 @@ def test_a_field_with_endless_values_leaves_room_for_the_others():
 
 def test_one_users_clock_does_not_move_the_streams():
     clock = Clock(Memory())
-    held = clock.advance(np.array([1, 2, 3, 9, 9, 9, 1, 2]), np.array([10, 11, 12, 900, 901, 902, 13, 14]))
+    held, _ = clock.advance(np.array([1, 2, 3, 9, 9, 9, 1, 2]), np.array([10, 11, 12, 900, 901, 902, 13, 14]))
     assert held.max() == clock.now == 13
 
 
 @pytest.mark.parametrize(
     ("ratings", "scale"),
     [
-        ([1], (1, 5)),
+        ([1, np.nan, np.nan], (1, 5)),
+        ([1, 1, 1], (0, 1)),
         ([0.5, 3, 5], (0, 5)),
         ([0, 7, 10], (0, 10)),
         ([0, 1], (0, 1)),

@@ -77,6 +77,16 @@ def test_a_heavy_users_profile_stays_small_and_loses_no_event():
     assert state.windows["events"].sum() == state.events == 20_000
 
 
+def test_endless_rating_levels_under_many_conditions_spoil_nothing():
+    ratings = np.concatenate([np.arange(-99, 100) / scale for scale in (100, 10, 1)])
+    log = pd.DataFrame(
+        {"user": "u", "item": "i", "ts": START, "rating": np.tile(ratings, 2), "id": range(2 * len(ratings))}
+    )
+    log = log.assign(**{f"field{n}": log["id"] // len(ratings) for n in range(32)})
+    absorb(users := MemoryUsers(), checked(log))
+    assert not len(absorb(users, checked(log[-10:])).lessons)
+
+
 def test_only_moments_after_all_earlier_events_are_samples():
     users = MemoryUsers()
 

@@ -23,7 +23,6 @@ def system(new_settings):
 def taught(system):
     publish(system.settings.kafka, system.topics.events, as_json(tribes()))
     system.wait()
-    eventually(lambda: not system.status().shards_refreshing)
     return system
 
 
@@ -110,6 +109,24 @@ def test_compressed_batches(system, codec):
         records = [b'{"user":"%s","item":%d}' % (codec.encode(), n) for n in range(200)]
         publish(system.settings.kafka, system.topics.events, records, **{"compression.type": codec, "linger.ms": 50})
     assert change == [200, 0, 0]
+
+
+def test_a_batch_header_needs_no_value(system):
+    producer = Producer({"bootstrap.servers": system.settings.kafka})
+    with counting(system) as change:
+        producer.produce(
+            system.topics.events,
+            b'{"user":"b","item":1}\n\nbad\n{"user":"b","item":2}\n',
+            headers={"eddyrec-batch": None},
+        )
+        producer.flush()
+    assert change == [2, 1, 0]
+
+
+def test_a_file_whose_rows_would_be_numbered_anew_is_refused(system, tmp_path):
+    (file := tmp_path / "log.csv").write_text("user,item,ts\nu,a,01/02/2024\nu,b,02/01/2024\n")
+    assert command(system, "import", str(file), "--day-first").returncode == 0
+    assert "imported before" in command(system, "import", str(file), "--month-first").stderr
 
 
 def test_only_committed_transactions_count(system):
