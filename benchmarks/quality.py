@@ -43,11 +43,11 @@ def rating_error(log: pd.DataFrame) -> dict[str, object]:
     river = reco.BiasedMF(n_factors=10, bias_optimizer=optim.SGD(0.025), latent_optimizer=optim.SGD(0.05), seed=0)
     figures = {}
     for name, model in {"eddyrec": RatingRanker(), "river": river}.items():
-        error, started = metrics.RMSE(), time.monotonic()
+        error = metrics.RMSE()
         for user, item, rating in zip(log["user"], log["item"], log["rating"], strict=True):
             error.update(rating, model.predict_one(user, item))
             model.learn_one(user, item, rating)
-        figures[name] = {"rmse": round(error.get(), 4), "events_per_s": round(len(log) / (time.monotonic() - started))}
+        figures[name] = round(error.get(), 4)
     return figures
 
 

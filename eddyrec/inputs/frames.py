@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -112,6 +113,9 @@ def _texts(column: pd.Series) -> list[str]:
 def _numbers(column: pd.Series) -> np.ndarray:
     if types.is_numeric_dtype(column.dtype):
         return column.to_numpy(np.float64, na_value=np.nan)
+    if column.dtype == object and set(map(type, cells := column.tolist())) <= {float, int, type(None)}:
+        with suppress(OverflowError):
+            return np.array(cells, np.float64)
     codes, spellings = pd.factorize(column.astype("string").str.strip())
     spelled = pd.Series(spellings)
     read = pd.to_numeric(spelled.str.replace(_DECIMAL_COMMA, r"\1.\2", regex=True), errors="coerce")
