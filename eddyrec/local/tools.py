@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import shutil
+import ssl
 import subprocess
 import tempfile
 from pathlib import Path
@@ -27,6 +28,18 @@ _PROGRAMS = {
     "mvn": ("--version", (3, 6), "maven 3.9.*"),
     "redis-server": ("--version", (6, 2), "redis-server >=7.2"),
 }
+_TRUST_STORE = """
+class Trust {
+    public static void main(String[] bundle) throws Exception {
+        var store = java.security.KeyStore.getInstance("JKS");
+        store.load(null, null);
+        var reader = java.security.cert.CertificateFactory.getInstance("X.509");
+        for (var one : reader.generateCertificates(new java.io.FileInputStream(bundle[0])))
+            store.setCertificateEntry("ca" + store.size(), one);
+        store.store(new java.io.FileOutputStream("trust.jks"), "public".toCharArray());
+    }
+}
+"""
 
 
 def cache() -> Path:
@@ -72,7 +85,9 @@ def _install(package: str, prefix: Path) -> None:
     async def install() -> None:
         with err.status("Reading conda-forge's index"):
             records = await rattler.solve(["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect())
-        err.print(f"Downloading {len(records)} packages, {sum(record.size or 0 for record in records) / 1e6:.0f} MB.")
+        if package.startswith("maven"):  # it would bring a second Java
+            records = [record for record in records if record.name.normalized == "maven"]
+        err.print(f"Downloading {sum(record.size or 0 for record in records) / 1e6:.0f} MB.")
         await rattler.install(records, prefix, execute_link_scripts=False, show_progress=err.is_terminal)
 
     try:
@@ -95,6 +110,11 @@ def _resolve(java: Path, maven: Path, work: Path) -> None:
     command = [str(maven), "-B", "dependency:copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory=jars"]
     environment = {name: value for name, value in os.environ.items() if name != "JAVA_HOME"}
     environment["PATH"] = f"{java.parent}{os.pathsep}{environment.get('PATH', '')}"
+    if java.is_relative_to(cache()) and (authorities := ssl.get_default_verify_paths().cafile):
+        # Our own Java does not know the certificates that this machine trusts, such as a company proxy's.
+        (work / "Trust.java").write_text(_TRUST_STORE)
+        if not subprocess.run([java, "Trust.java", authorities], cwd=work, capture_output=True, check=False).returncode:
+            environment["MAVEN_OPTS"] = f"-Djavax.net.ssl.trustStore=trust.jks {environment.get('MAVEN_OPTS', '')}"
     errors, fetched = [], 0
     with (
         err.status("Starting Maven") as status,
