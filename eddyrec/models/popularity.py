@@ -38,8 +38,9 @@ class Popularity(Model):
         Feature("rise_slow"),
         Feature("repeats"),
         # These are zero while nothing changes, so a ranker that has only seen a steady stream keeps their priors.
+        # The last two only shape trending: a user with a history is better served by that.
         Feature("burst", 2.0),
-        Feature("standout", 1.5),
+        Feature("standout", 4.0),
         Feature("dormant", -3.0),
         # How much of a follower of hits the user is, and how far the candidate is from that.
         *(Feature(f"{kind}_{span}") for kind in ("usual", "unusual") for span in (_SPANS[4], _SPANS[6])),
@@ -78,6 +79,7 @@ class Popularity(Model):
         # Well above the count of the tenth most popular item, and more than a few events.
         usual = max(self.leader_heat[2, 9] - queries.clock / HALF_LIVES_MS[2], 1.5)
         out[_STANDOUT] = np.maximum(out[_STANDOUT] - usual - 1, 0)
+        out[_STANDOUT : _DORMANT + 1] *= (queries.events == 0).repeat(candidates.lengths)
         _compare(self.items.values, self.total, queries.recent, candidates.starts, queries.clock, out)
 
     def explain(self, evidence: int) -> str:
@@ -170,7 +172,10 @@ def _describe(
         out[_RUNGS + 4, place] = (shares[4] - shares[5]) / 2
         out[_RUNGS + 5, place] = 4 * item["repeats"] / (item["liked"] + 10)
         out[_BURST, place] = max(min(shares[1] + traffic[1], shares[1] - shares[5]) - 2.5, 0)
-        out[_DORMANT, place] = min(max(shares[6] - shares[5] - 3, 0), 4) * (item["liked"] > 0)
+        for rung in range(2, _RUNGS - 1):
+            # Far fewer events than its share of the year would give it, where that is at least one.
+            if item["liked"] and shares[-1] + traffic[rung] >= 0:
+                out[_DORMANT, place] = max(out[_DORMANT, place], min(shares[-1] - shares[rung] - 4, 4))
         out[_STANDOUT, place] = shares[2] + traffic[2]
 
 
