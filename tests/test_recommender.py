@@ -144,6 +144,18 @@ def test_a_backfill_of_last_year_does_not_trend(recommender):
     assert "old" not in items_of(recommender.recommend("stranger"))
 
 
+@pytest.mark.parametrize("at_once", [1, 20, 200])
+def test_lists_stay_personal_when_an_old_log_is_followed_by_unlike_live_events(recommender, at_once):
+    years_later = END + 3 * 365 * 86_400
+    for user in range(4):
+        items = np.arange(200)
+        recommender.learn(
+            pd.DataFrame({"user": user, "item": items, "ts": years_later + user + items // at_once / 999})
+        )
+    recommender.learn(act("new", ["d1", "d2"], ts=years_later + 9))
+    assert kinds(recommender.recommend("new")) == "d" * 10
+
+
 def test_a_wrong_clock_does_to_other_users_what_a_right_one_would(saved):
     lists = []
     for ahead_days in (0, 300):

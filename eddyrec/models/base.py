@@ -26,6 +26,7 @@ class Feature(NamedTuple):
     name: str
     prior: float = 0.0  # its weight before anything has been learned
     opinion: int = 0  # 1 if it measures nearness to what the user liked, -1 to what they disliked; never below 0 then
+    rule: bool = False  # its prior holds for any value, not only for those that the ranker has seen
 
 
 @dataclass

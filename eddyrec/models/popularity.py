@@ -39,9 +39,9 @@ class Popularity(Model):
         Feature("repeats"),
         # These are zero while nothing changes, so a ranker that has only seen a steady stream keeps their priors.
         # The last two only shape trending: a user with a history is better served by that.
-        Feature("burst", 2.0),
-        Feature("standout", 4.0),
-        Feature("dormant", -3.0),
+        Feature("burst", 2.0, rule=True),
+        Feature("standout", 4.0, rule=True),
+        Feature("dormant", -3.0, rule=True),
         # How much of a follower of hits the user is, and how far the candidate is from that.
         *(Feature(f"{kind}_{span}") for kind in ("usual", "unusual") for span in (_SPANS[4], _SPANS[6])),
     )

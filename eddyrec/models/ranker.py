@@ -16,10 +16,14 @@ _RATE_FLOOR = 0.002
 _RATE_STEPS = 2000
 _DECAY = 0.003
 _AVERAGING = 0.005
+_WIDENING = 0.02  # the share of the way that a feature's range moves towards that of one step's candidates
+_NARROWING = 0.001
+_EARLY_STEPS = 50  # until then, ranges move faster
 
 # One row of weights, with its optimiser's state: first to the hidden units, and last straight to the score.
-_PARTS = ("weights", "average", "gradient", "momentum", "squares")
-_WEIGHTS, _AVERAGE, _GRADIENT, _MOMENTUM, _SQUARES = range(len(_PARTS))
+_PARTS = ("weights", "average", "gradient", "momentum", "squares", "range")
+_WEIGHTS, _AVERAGE, _GRADIENT, _MOMENTUM, _SQUARES, _RANGE = range(len(_PARTS))
+_LOW, _HIGH, _STEP_LOW, _STEP_HIGH = range(4)  # in a feature's range
 _STEPS, _WAITING = range(2)
 
 
@@ -29,10 +33,14 @@ class Ranker:
     `direct` and `output` start at zero, so the first lists are those of the fixed mix. Lists are scored with a running
     average of the weights, which is steadier than the latest step. Weights are stored under their feature's name, so a
     model can be added or removed without losing the rest.
+
+    Each feature is held to the range that it had in recent training. Beyond that the network would be guessing, as when
+    live events follow an old log. Only rules, and features that have never varied, count there, by their priors.
     """
 
     def __init__(self, memory: Memory, features: Sequence[Feature], seed: int) -> None:
         self.prior = np.array([feature.prior for feature in features], np.float32)
+        self._rules = np.array([feature.rule for feature in features])
         names = [feature.name for feature in features] + ["output"]
         self._state = np.zeros((len(names), len(_PARTS), HIDDEN + 1), np.float32)
         for name, key, state in zip(names, keys_of(names).tolist(), self._state, strict=True):
@@ -48,9 +56,9 @@ class Ranker:
     def slopes(self, features: np.ndarray) -> np.ndarray:
         """How fast each candidate's score changes with each of its features."""
         weights = self._state[:, _AVERAGE]
-        active = self._forward(weights, features)[1] > 0
-        hidden = (weights[:-1, :HIDDEN] * weights[-1, :HIDDEN]) @ active.astype(np.float32)
-        return hidden + (self.prior + weights[:-1, HIDDEN])[:, None]
+        _, hidden, held = self._forward(weights, features)
+        learned = (weights[:-1, :HIDDEN] * weights[-1, :HIDDEN]) @ (hidden > 0).astype(np.float32)
+        return np.where(held == features, learned + weights[:-1, HIDDEN, None], 0) + self.prior[:, None]
 
     def train(self, features: np.ndarray, starts: np.ndarray, targets: np.ndarray) -> None:
         """Learn that each query chose its candidates in proportion to `targets`."""
@@ -59,8 +67,8 @@ class Ranker:
         while done < queries:
             stop = min(done + _QUERIES_PER_STEP - self._progress[_WAITING], queries)
             columns = slice(starts[done], starts[stop])
-            inputs = features[:, columns]
-            scores, hidden = self._forward(weights, inputs)
+            _note_range(self._state[:, _RANGE], features, columns.start, columns.stop, not self._progress[_WAITING])
+            scores, hidden, inputs = self._forward(weights, features, columns.start, columns.stop)
             errors = _errors(scores, starts[done : stop + 1] - starts[done], targets[columns])
             gradient[-1, :HIDDEN] += hidden @ errors
             gradient[:-1, HIDDEN] += inputs @ errors
@@ -72,11 +80,45 @@ class Ranker:
                 _step(self._state, self._progress[_STEPS])
             done = stop
 
-    def _forward(self, weights: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        hidden = weights[:-1, :HIDDEN].T @ features
-        scores = (self.prior + weights[:-1, HIDDEN]) @ features
+    def _forward(
+        self, weights: np.ndarray, features: np.ndarray, low: int = 0, high: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For the candidates from `low` up to `high`: scores, hidden units, and the features as those saw them."""
+        high = features.shape[1] if high is None else high
+        held, scores = _hold(self._state[:, _RANGE], self.prior, self._rules, features, low, high)
+        hidden = weights[:-1, :HIDDEN].T @ held
+        scores += (self.prior + weights[:-1, HIDDEN]) @ held
         _activate(hidden, weights[-1], scores)
-        return scores, hidden
+        return scores, hidden, held
+
+
+@kernel
+def _hold(
+    ranges: np.ndarray, prior: np.ndarray, rules: np.ndarray, features: np.ndarray, low: int, high: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The features within their ranges, and the score for what counts beyond them."""
+    held, beyond = np.empty((len(features), high - low), np.float32), np.zeros(high - low, np.float32)
+    for line in range(len(features)):
+        least, most, values, out = ranges[line, _LOW], ranges[line, _HIGH], features[line, low:high], held[line]
+        for place in range(len(values)):
+            value = values[place] if values[place] > least else least
+            out[place] = value if value < most else most
+        if prior[line] and (rules[line] or least == most):
+            for place in range(len(values)):
+                beyond[place] += prior[line] * (values[place] - out[place])
+    return held, beyond
+
+
+@kernel
+def _note_range(ranges: np.ndarray, features: np.ndarray, low: int, high: int, first: bool) -> None:
+    for line in range(len(features)):
+        least, most = (np.inf, -np.inf) if first else (ranges[line, _STEP_LOW], ranges[line, _STEP_HIGH])
+        for value in features[line, low:high]:
+            if value < least:
+                least = value
+            if value > most:
+                most = value
+        ranges[line, _STEP_LOW], ranges[line, _STEP_HIGH] = least, most
 
 
 @kernel
@@ -139,3 +181,8 @@ def _step(state: np.ndarray, step: int) -> None:
             weights[n] = weights[n] * shrink - unbias * momentum[n] / np.sqrt(squares[n])
             average[n] += averaging * (weights[n] - average[n])
             gradient[n] = 0
+        own = state[row, _RANGE]
+        for end, outwards in ((_LOW, -1), (_HIGH, 1)):
+            way = own[end + _STEP_LOW] - own[end]
+            if 1e-6 < abs(way) < np.inf:
+                own[end] += way * (_WIDENING if way * outwards > 0 else _NARROWING) * max(_EARLY_STEPS / step, 1)

@@ -140,6 +140,7 @@ def test_the_rankers_gradient_and_slopes_match_finite_differences():
     network = ranker.Ranker(Memory(), [Feature(f"f{n}", 0.1) for n in range(5)], seed=0)
     state = network._state
     state[:, ranker._WEIGHTS] = state[:, ranker._AVERAGE] = rng.normal(0, 0.3, state[:, 0].shape)
+    state[:, ranker._RANGE, :2] = -9, 9
     features, targets = rng.normal(size=(5, 12)).astype(np.float32), np.eye(12, dtype=np.float32)[3]
 
     def scores(weights, inputs):
@@ -156,3 +157,13 @@ def test_the_rankers_gradient_and_slopes_match_finite_differences():
     np.testing.assert_allclose(network.score(features), scores(weights, features), atol=1e-5)
     slopes = [(scores(weights, features + 1e-6 * own[:, None]) - scores(weights, features)) / 1e-6 for own in np.eye(5)]
     np.testing.assert_allclose(network.slopes(features), slopes, atol=1e-4)
+
+
+def test_beyond_the_trained_range_only_rules_and_untried_features_count():
+    rng = np.random.default_rng(0)
+    features = [Feature("plain", 1.0), Feature("rule", 2.0, rule=True), Feature("untried", 3.0)]
+    network = ranker.Ranker(Memory(), features, seed=0)
+    seen = rng.random((3, 4000), np.float32) * np.array([[1], [1], [0]], np.float32)
+    network.train(seen, starts_of([10] * 400), (np.arange(4000) % 10 == 0).astype(np.float32))
+    scores = network.score(np.array([[5, 5, 5], [6, 5, 5], [5, 6, 5], [5, 5, 6]], np.float32).T.copy())
+    assert scores[1:] - scores[0] == pytest.approx([0, 2, 3], abs=1e-4)

@@ -21,6 +21,7 @@ def system(new_settings):
 
 @pytest.fixture(scope="module")
 def taught(system):
+    """Tests that send it more events send few, since later ones count on what it has learned."""
     publish(system.settings.kafka, system.topics.events, as_json(tribes()))
     system.wait()
     return system
@@ -106,9 +107,9 @@ def test_bad_records_go_to_the_dead_letters_and_stop_nothing(system):
 @pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
 def test_compressed_batches(system, codec):
     with counting(system) as change:
-        records = [b'{"user":"%s","item":%d}' % (codec.encode(), n) for n in range(200)]
+        records = [b'{"user":"%s","item":"z","id":%d}' % (codec.encode(), n % 3) for n in range(200)]
         publish(system.settings.kafka, system.topics.events, records, **{"compression.type": codec, "linger.ms": 50})
-    assert change == [200, 0, 0]
+    assert change == [3, 0, 197]
 
 
 def test_a_batch_header_needs_no_value(system):
