@@ -4,7 +4,8 @@
 
 Kafka, Redis, the workers and this script share the machine. The topic holds one JSON event in each record, written in
 one transaction; the clock starts when that is committed, and stops when user state and the item model are committed.
-The log's last events are held back, and then sent at a steady rate to time each one's way into its user's list.
+The log's last events are held back, and then sent at a steady rate to time each one's way into its user's list:
+with the network serving, and then once more at the first rate while the next version is being trained.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pandas as pd
 import psutil
@@ -28,6 +30,7 @@ from eddyrec.local.processes import Supervisor
 from eddyrec.local.system import running
 from eddyrec.state.connection import connect
 from eddyrec.state.keys import Keys
+from eddyrec.state.versions import RedisVersions
 
 
 def load_topic(settings: Settings, topic: str, records: Iterable[bytes], users: Iterable[str]) -> Producer:
@@ -48,6 +51,10 @@ def cpu_seconds(supervisor: Supervisor) -> dict[str, float]:
     return {child.name: sum(psutil.Process(child.process.pid).cpu_times()[:2]) for child in supervisor.children}
 
 
+def resident_mb(supervisor: Supervisor) -> dict[str, int]:
+    return {child.name: psutil.Process(child.process.pid).memory_info().rss >> 20 for child in supervisor.children}
+
+
 def throughput(client: Client, supervisor: Supervisor, log: pd.DataFrame) -> dict[str, object]:
     producer = load_topic(client.settings, client.topics.events, lines.of_events(log).lines, log["user"])
     before, peaks, learned_s, cpu = cpu_seconds(supervisor), {}, None, {}
@@ -56,8 +63,7 @@ def throughput(client: Client, supervisor: Supervisor, log: pd.DataFrame) -> dic
     while True:
         time.sleep(0.25)
         status = client.status()
-        for child in supervisor.children:
-            peaks[child.name] = max(peaks.get(child.name, 0), psutil.Process(child.process.pid).memory_info().rss >> 20)
+        peaks = {name: max(size, peaks.get(name, 0)) for name, size in resident_mb(supervisor).items()}
         if learned_s is None and status.events_learned == status.events_applied == len(log):
             learned_s = time.monotonic() - started
             cpu = {
@@ -110,6 +116,26 @@ def freshness(client: Client, log: pd.DataFrame, versions: list[int], rate: int)
     return {f"p{share}_ms": round(float(np.percentile(delays, share)) * 1000, 1) for share in (50, 99, 100)}
 
 
+def state_of_training(client: Client) -> str:
+    return next((version.state for version in reversed(client.versions().get("sequence", []))), "training")
+
+
+def await_network(client: Client) -> dict[str, object]:
+    while state_of_training(client) == "training":
+        time.sleep(1)
+    time.sleep(10)  # for the workers to open it
+    return msgspec.structs.asdict(client.versions()["sequence"][-1])
+
+
+def start_training(client: Client) -> None:
+    """Make the last training look overdue."""
+    with closing(connect(client.settings.redis)) as redis:
+        versions = RedisVersions(redis, Keys(client.settings.prefix))
+        versions.change("sequence", lambda ledger: ledger.mark(ledger.versions[-1].number, ts=0))
+    while state_of_training(client) != "training":
+        time.sleep(0.1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("events", type=Path, help="Parquet with user, item, ts and any context")
@@ -120,7 +146,7 @@ def main() -> None:
     arguments = parser.parse_args()
     log = pd.read_parquet(arguments.events).sort_values("ts", kind="stable", ignore_index=True)[: arguments.limit]
     versions = (log.groupby("user").cumcount() + 1).tolist()
-    low = len(log) - sum(arguments.rates) * arguments.seconds
+    low = len(log) - (sum(arguments.rates) + arguments.rates[0]) * arguments.seconds
 
     def report(name: str, figures: object) -> None:
         print(json.dumps({name: figures}), flush=True)
@@ -129,9 +155,14 @@ def main() -> None:
         with Client(settings=settings) as client:
             report("eddyrec", ours := throughput(client, supervisor, log[:low]))
             report("redis", redis_memory(settings))
-            for rate in arguments.rates:
+            report("network", await_network(client))
+            for rate, training in [*((rate, False) for rate in arguments.rates), (arguments.rates[0], True)]:
+                if training:
+                    start_training(client)
                 part = slice(low, low := low + rate * arguments.seconds)
-                report(f"freshness_at_{rate}_per_s", freshness(client, log[part], versions[part], rate))
+                figures = freshness(client, log[part], versions[part], rate)
+                report(f"freshness_at_{rate}_per_s", figures | {"training": state_of_training(client) == "training"})
+            report("rss_mb", resident_mb(supervisor))
         if arguments.peer_events:
             for child in supervisor.children[2:]:
                 child.process.terminate()

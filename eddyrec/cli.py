@@ -5,12 +5,14 @@ import io
 import logging
 import signal
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from eddyrec.errors import EddyrecError, InputError
+from eddyrec.roles import Role
 
 if TYPE_CHECKING:
     from eddyrec.client import Client
@@ -22,8 +24,20 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+models = typer.Typer(help="List or roll back the versions of trained models.", no_args_is_help=True)
+app.add_typer(models, name="models")
 
-Role = enum.StrEnum("Role", ["route", "profile", "learn", "rank"])
+
+def _in_a_folder(file: Path | None) -> Path | None:
+    if file and not file.parent.is_dir():
+        raise InputError(f"There is no folder {file.parent} to write the report into.")
+    return file
+
+
+Paper = enum.StrEnum("Paper", ["windows"])
+Html = Annotated[
+    Path | None, typer.Option(dir_okay=False, callback=_in_a_folder, help="Also write a report with plots here.")
+]
 Folder = Annotated[
     Path | None, typer.Option("--dir", file_okay=False, help="The folder of `eddyrec up`.  [default: .eddyrec]")
 ]
@@ -114,6 +128,28 @@ def status(as_json: AsJson = False, folder: Folder = None, config: Config = None
         (display.as_json if as_json else display.status)(client.status())
 
 
+@models.command("list")
+def list_versions(as_json: AsJson = False, folder: Folder = None, config: Config = None) -> None:
+    """Print the latest versions of each trained model, with their scores and what became of them."""
+    from eddyrec import display
+
+    with _client(folder, config) as client:
+        (display.as_json if as_json else display.versions)(client.versions())
+
+
+@models.command()
+def rollback(
+    model: Annotated[str, typer.Argument(help="A trained model.")] = "sequence",
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """Withdraw the serving version of a model. The one before it takes over within seconds."""
+    with _client(folder, config) as client:
+        withdrawn, serving = client.roll_back(model)
+    successor = f"Version {serving.number} serves now" if serving else "Until the next training, lists do without it"
+    print(f"Rolled back version {withdrawn.number} of {model}. {successor}.")
+
+
 @app.command()
 def evaluate(
     file: File,
@@ -123,7 +159,7 @@ def evaluate(
         list[str] | None, typer.Option(help="A column that is known when a list is asked for; repeat for more.")
     ] = None,
     as_json: AsJson = False,
-    html: Annotated[Path | None, typer.Option(dir_okay=False, help="Also write a report with plots here.")] = None,
+    html: Html = None,
     day_first: DayFirst = None,
     config: Config = None,
 ) -> None:
@@ -132,14 +168,37 @@ def evaluate(
     from eddyrec.config import read_settings
     from eddyrec.evaluation import command, tables
 
-    if html and not html.parent.is_dir():
-        raise InputError(f"There is no folder {html.parent} to write the report into.")
     report = command.evaluate_file(file, items, read_settings(config), scored, context or [], day_first)
     (display.as_json if as_json else tables.show)(report)
     if html:
         from eddyrec.evaluation.page import page
 
         html.write_text(page(report, file.name), encoding="utf-8")
+
+
+@app.command()
+def reproduce(
+    paper: Paper,
+    data: Annotated[
+        Path | None, typer.Argument(exists=True, file_okay=False, help="Leave it out to see where to get the data.")
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="A small sample: a check that it runs, not a result.")] = False,
+    as_json: AsJson = False,
+    html: Html = None,
+) -> None:
+    """Test a paper's claim on its data, in a folder that you give. Needs no servers."""
+    from eddyrec import display
+
+    experiment = import_module(f"eddyrec.reproduce.{paper}")
+    if data is None:
+        raise InputError(experiment.SOURCE)
+    findings = experiment.run(data, quick)
+    if as_json:
+        display.as_json(findings.as_data())
+    else:
+        findings.show()
+    if html:
+        html.write_text(findings.as_html(), encoding="utf-8")
 
 
 @app.command()

@@ -17,6 +17,7 @@ from eddyrec.state import imports
 from eddyrec.state.connection import Redis, connect
 from eddyrec.state.keys import Keys
 from eddyrec.state.lists import Lists, Recommendation
+from eddyrec.state.versions import RedisVersions, Version
 from eddyrec.streams.status import Status, read_status
 from eddyrec.streams.topics import Admin, Topics
 
@@ -90,6 +91,16 @@ class Client:
     def status(self) -> Status:
         with _servers():
             return read_status(self.settings, self._redis, self._admin)
+
+    def versions(self) -> dict[str, list[Version]]:
+        """For each trained model, its latest versions, oldest first."""
+        with _servers():
+            return RedisVersions(self._redis, Keys(self.settings.prefix)).all()
+
+    def roll_back(self, model: str = "sequence") -> tuple[Version, Version | None]:
+        """Withdraw the serving version of `model`. Returns it, and the one that serves now."""
+        with _servers():
+            return RedisVersions(self._redis, Keys(self.settings.prefix)).roll_back(model)
 
     def wait(self, timeout_s: float = 60, on_status: Callable[[Status], None] = lambda _: None) -> Status:
         """Wait until all that was published is learned and in the lists, or `timeout_s` pass without progress."""

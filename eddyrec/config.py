@@ -3,7 +3,7 @@
 import json
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
@@ -40,6 +40,21 @@ class ModelConfig(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     )
     rating_scale: tuple[float, float] | None = Field(
         default=None, description="Lowest and highest rating. Unset means that it is learned from the ratings."
+    )
+    network: Literal["transformer", "lstm", "gru", "lstm_attention", "gru_attention", "bilstm"] = Field(
+        default="transformer",
+        description="The sequence model's network: transformer, lstm, gru, lstm_attention, gru_attention or bilstm.",
+    )
+    train_events: int = Field(
+        default=10_000,
+        ge=500,
+        description="Retrain after this many new events, or a tenth of all if that is more, up to 50 times as many.",
+    )
+    train_passes: int = Field(
+        default=30, ge=1, le=1000, description="Rows of history that a retraining reads for each new event."
+    )
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        default="auto", description="Where networks train: cpu, cuda, or auto for CUDA if there is a GPU."
     )
     seed: int = Field(default=0, ge=0, lt=2**31, description="Seed of every random choice.")
 
@@ -97,6 +112,10 @@ class Settings(BaseSettings):
     refresh_s: float = Field(
         default=600, gt=0, description="Stored lists are recomputed this often, if anything has been learned since."
     )
+    train_every_s: float = Field(
+        default=3600, gt=0, description="Retrain this often, if events have come, even if fewer than `train_events`."
+    )
+    train_budget_s: float = Field(default=120, gt=0, description="The most time that fitting one model may take.")
     resume_after_loss: bool = Field(
         default=False, description="Go on, instead of stopping, when Kafka no longer has events that were never read."
     )

@@ -1,5 +1,6 @@
 """What the commands print. Users' text is shown as text: never as markup, nor as terminal codes."""
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
     from eddyrec.config import Settings
     from eddyrec.state.lists import Recommendation
+    from eddyrec.state.versions import Version
     from eddyrec.streams.status import Status
 
 _SHOWN_REFUSALS = 10
@@ -96,3 +98,20 @@ def status(found: "Status") -> None:
             f"{found.quality['scored']:,} events scored; {found.quality['drifts']} drifts detected.",
             sep="\n",
         )
+
+
+def versions(found: Mapping[str, Sequence["Version"]]) -> None:
+    if not found:
+        err.print("Nothing has been trained yet. That starts after `train_events` events, or `train_every_s`.")
+    for model, own in found.items():
+        shown = table(model, "state", "started (UTC)", "events", "score", "rival", "took", right=(0, 3, 4, 5, 6))
+        for version in own:
+            shown.add_row(
+                str(version.number),
+                version.state,
+                time.strftime("%b %d %H:%M", time.gmtime(version.ts)),
+                f"{version.events:,}",
+                *("" if score is None else f"{score:.4f}" for score in (version.score, version.rival_score)),
+                f"{version.seconds:.0f} s {version.device}" if version.device else "",
+            )
+        out.print(shown, *(f"{version.number}: {version.note}" for version in own if version.note), "", sep="\n")

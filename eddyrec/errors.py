@@ -19,5 +19,9 @@ class StateError(EddyrecError):
     """Going on would lose, double or misread stored data. Trying again does not help."""
 
 
+class TrainingError(EddyrecError):
+    """No new version of a model could be fitted. The serving one stays."""
+
+
 class FencedError(EddyrecError):
     """This worker no longer owns a partition: another took it, or Redis went back in time."""

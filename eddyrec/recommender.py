@@ -21,6 +21,7 @@ from eddyrec.stages.in_process import InProcess
 from eddyrec.stages.rank import rank
 from eddyrec.state import pages, saved
 from eddyrec.state.lists import Recommendation
+from eddyrec.state.versions import Version
 
 Id = str | int
 Time = float | str | datetime
@@ -92,6 +93,18 @@ class Recommender:
         with self._lock:
             return self._stages.quality.figures()
 
+    def versions(self) -> dict[str, list[Version]]:
+        """For each trained model, its latest versions, oldest first."""
+        with self._lock:
+            return self._stages.versions.all()
+
+    def roll_back(self, model: str = "sequence") -> tuple[Version, Version | None]:
+        """Withdraw the serving version of `model`. Returns it, and the one that serves now."""
+        with self._lock:
+            outcome = self._stages.versions.roll_back(model)
+            self._stages.install()
+        return outcome
+
     def save(self, path: str | Path) -> None:
         """Write everything learned to one file, which holds no code."""
         saved.write(Path(path), self.__getstate__())
@@ -108,8 +121,16 @@ class Recommender:
         with self._lock:
             stages, users = self._stages, self._stages.users
             stored = pages.dump(stages.ensemble.memory, changed_only=False)
-            profiles, archives = dict(users.all_profiles), dict(users.all_archives)
-            return saved.Saved(self.config.model_dump(), stored, profiles, archives, stages.sampled, stages.latest_ts)
+            return saved.Saved(
+                self.config.model_dump(),
+                stored,
+                dict(users.all_profiles),
+                dict(users.all_archives),
+                dict(stages.versions.ledgers),
+                dict(stages.versions.files),
+                stages.sampled,
+                stages.latest_ts,
+            )
 
     def __setstate__(self, stored: saved.Saved) -> None:
         Recommender.__init__(self, **stored.config)
@@ -117,3 +138,5 @@ class Recommender:
         pages.load(stages.ensemble.memory, stored.pages)
         stages.users.all_profiles, stages.users.all_archives = stored.profiles, stored.archives
         stages.sampled, stages.latest_ts = stored.sampled, stored.latest_ts
+        stages.versions.ledgers, stages.versions.files = stored.ledgers, stored.files
+        stages.install()

@@ -1,5 +1,7 @@
 """Compiles or loads every kernel before the first real event needs it."""
 
+from typing import Any
+
 import numpy as np
 
 from eddyrec.config import FieldNames, ModelConfig
@@ -7,13 +9,14 @@ from eddyrec.inputs.events import check
 from eddyrec.inputs.items import read_items
 from eddyrec.inputs.records import decoder_for, read_records
 from eddyrec.models.ensemble import Ensemble
+from eddyrec.roles import Role
 from eddyrec.stages.learn import learn
 from eddyrec.stages.profile import profile
 from eddyrec.stages.rank import rank
 from eddyrec.state.users import NOBODY, MemoryUsers
 
 
-def warm_up(config: ModelConfig, role: str = "rank") -> None:
+def warm_up(config: ModelConfig, role: str = Role.RANK, fitted: dict[str, Any] | None = None) -> None:
     """Run a few made-up events through the stages, up to `role`. Compiling takes a minute; after that it is cached."""
     records = [
         b'{"user":"%d","item":"%d","ts":%d,"rating":%d,"id":%d,"context":{"a":%d}}'
@@ -22,14 +25,15 @@ def warm_up(config: ModelConfig, role: str = "rank") -> None:
     ]
     columns, _ = read_records(records, [decoder_for(FieldNames())] * len(records))
     events, _ = check(columns, np.zeros(len(records)), len(records))
-    if role == "route":
+    if role == Role.ROUTE:
         return
     users = MemoryUsers()
     profiled = profile(events, users, config, 1.0)
-    if role == "profile":
+    if role == Role.PROFILE:
         return
     users.write(profiled.changes)
     ensemble = Ensemble(config)
+    ensemble.memory.fitted = fitted or {}
     ensemble.catalogue.update(read_items([{"item": n, "kind": n % 3} for n in range(23)])[0])
     learn(ensemble, profiled.lessons, lambda ranks, learned: None)
     for some in (NOBODY, users.read(["0"]), users.read(["0", "1"])):

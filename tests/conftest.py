@@ -1,3 +1,4 @@
+import os
 import secrets
 from contextlib import ExitStack, closing, suppress
 from types import SimpleNamespace
@@ -11,8 +12,18 @@ from eddyrec.local.processes import Supervisor
 from eddyrec.local.servers import Servers
 from eddyrec.state.connection import connect
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # for torch, whose threads would compete with the other tests
+
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis_settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """When tests run in parallel, those with servers go one after another, so that they do not slow each other."""
+    for item in items:
+        with_servers = "servers" in getattr(item, "fixturenames", ()) or item.path.name == "test_up.py"
+        item.add_marker(pytest.mark.xdist_group("servers" if with_servers else "others"))
 
 
 def docker_answers():

@@ -1,6 +1,8 @@
 """Made-up logs with known answers, and ways to look inside a system."""
 
 import json
+import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -38,6 +40,18 @@ def tribes(users=400, each=12, items=30, seed=0, rated=False):
     if rated:
         frame["rating"] = rng.integers(4, 6, len(frame))
     return frame
+
+
+def ordered(users, seed=0, start=START, ends="cd"):
+    """After some noise, a user takes a{n} then b{n} then c{n}, or b{n} then a{n} then d{n}. Only order tells which."""
+    rng, rows = np.random.default_rng(seed), []
+    for user in range(users):
+        n, noise = rng.integers(8), [f"x{item}" for item in rng.choice(30, 2, replace=False)]
+        rows += [
+            (f"s{seed}-{user}", item)
+            for item in [*noise, *(f"{kind}{n}" for kind in rng.choice(["ab" + ends[0], "ba" + ends[1]]))]
+        ]
+    return pd.DataFrame(rows, columns=["user", "item"]).assign(ts=start + 10 * np.arange(len(rows)))
 
 
 def tribe_items(items=30):
@@ -124,6 +138,13 @@ def working(settings):
     with Supervisor() as supervisor, Client(settings=settings) as client:
         start_workers(supervisor, settings)
         yield supervisor, client
+
+
+def command(client, *arguments):
+    environment = {f"EDDYREC_{name.upper()}": getattr(client.settings, name) for name in ("kafka", "redis", "prefix")}
+    return subprocess.run(
+        [sys.executable, "-m", "eddyrec", *arguments], env=environment, capture_output=True, text=True
+    )
 
 
 def assert_same_state(redis, settings, log):

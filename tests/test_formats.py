@@ -7,6 +7,7 @@ import pytest
 from eddyrec import ModelConfig, Recommender
 from eddyrec.models.arrays import COUNTER, ORIGIN, ROW, WINDOW, Events, ItemUpdates, Lessons
 from eddyrec.models.ensemble import Ensemble
+from eddyrec.models.sequence import Sequence
 from eddyrec.state import pages
 from eddyrec.state.formats import VERSIONS
 from tests.support import items_of, tribe_items, tribes
@@ -38,14 +39,16 @@ def test_a_saved_recommender_opens_and_goes_on(path):
     assert {item[0] for item in found} == {"b"}
     assert 4 <= recommender.predict_rating("u1", found[0]) <= 5
     assert not any(item[0] == "a" for item in items_of(recommender.recommend("heavy", k=50)))
+    assert recommender.versions()["sequence"][0].state == "serving"
+    assert recommender._stages.ensemble.model(Sequence).fitted
     recommender.learn([{"user": "u1", "item": found[0]}])
     assert found[0] not in items_of(recommender.recommend("u1"))
 
 
 if __name__ == "__main__":
-    sample = Recommender()
+    sample = Recommender(train_events=500, train_passes=60)
     sample.add_items(tribe_items(items=8))
-    sample.learn(tribes(users=40, each=4, items=8, rated=True))
+    sample.learn(tribes(users=130, each=4, items=8, rated=True))
     # Items that are only in the archive.
     sample.learn([{"user": "heavy", "item": f"a{min(n, 7)}", "id": n} for n in range(140)])
     FOLDER.mkdir(exist_ok=True)

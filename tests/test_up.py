@@ -57,7 +57,7 @@ def test_servers_are_revived_ctrl_c_leaves_nothing_and_a_restart_keeps_all(tmp_p
         eventually(lambda: settled(client), 120)
         client.learn(log[1000:2000])
         before, children = client.wait(), parent.children(recursive=True)
-        assert len(children) == 6
+        assert len(children) == 7
         os.killpg(parent.pid, signal.SIGINT)
         parent.wait(60)
         assert not any(child.is_running() for child in children)

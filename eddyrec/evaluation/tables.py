@@ -1,18 +1,12 @@
 """A report as tables of text, for the terminal and for the page."""
 
-from typing import NamedTuple
-
 import msgspec
 
-from eddyrec import display
+from eddyrec.evaluation import document
+from eddyrec.evaluation.document import Sections, TextTable
 from eddyrec.evaluation.report import Estimate, Report
 
 GROUP_TITLES = {"all": "All users", "new": "New users", "returning": "Returning users"}
-
-
-class TextTable(NamedTuple):
-    headings: list[str]
-    rows: list[list[str]]
 
 
 def summary(report: Report) -> str:
@@ -31,7 +25,7 @@ def notes(report: Report) -> list[str]:
     ]
 
 
-def tables(report: Report) -> dict[str, list[TextTable]]:
+def tables(report: Report) -> Sections:
     """For each group of users, by its title: ranking, then rating error if there are ratings."""
 
     def rows(figures: dict[str, msgspec.Struct]) -> list[list[str]]:
@@ -46,15 +40,7 @@ def tables(report: Report) -> dict[str, list[TextTable]]:
 
 
 def show(report: Report) -> None:
-    display.out.print(summary(report))
-    for title, own in tables(report).items():
-        display.out.print(f"\n{title}", style="bold")
-        for headings, rows in own:
-            shown = display.table(*headings, right=(1, 2, 3))
-            for row in rows:
-                shown.add_row(*row)
-            display.out.print("", shown, sep="\n")
-    display.out.print("", *notes(report), sep="\n")
+    document.show(summary(report), tables(report), notes(report))
 
 
 def _text(estimate: Estimate) -> str:

@@ -3,7 +3,7 @@
 import lzma
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tarfile import TarError
 from zipfile import BadZipFile
@@ -48,10 +48,34 @@ def read_file(path: Path, names: FieldNames, *, items: bool = False) -> pd.DataF
     required = ("item",) if items else ("user", "item")
     own = names.model_dump()
     spellings = {field: (_simple(own.get(field, field)), field, *_ALIASES[field]) for field in wanted}
+    frame, columns, is_parquet = _read(path, [spellings[field] for field in required])
+    found = {field: next((columns[key] for key in keys if key in columns), None) for field, keys in spellings.items()}
+    if missing := [field for field in required if found[field] is None]:
+        raise InputError(_no_column(path, missing[0], frame.columns))
+    if not items and {"date", "time"} <= columns.keys() and found["ts"] == columns["time"]:
+        frame[found["ts"]] = frame.pop(columns["date"]).astype("string") + " " + frame[found["ts"]].astype("string")
+    if not is_parquet and found.get("ts") and len(frame) and _are_day_numbers(frame[found["ts"]]):
+        raise InputError(
+            f"The times in {path}, such as {frame[found['ts']].iloc[0]}, look like a spreadsheet's day numbers. "
+            "Format that column as dates and save it again, or use Unix seconds."
+        )
+    return frame.rename(columns={name: field for field, name in found.items() if name is not None})
+
+
+def read_table(path: Path, wanted: Sequence[str]) -> pd.DataFrame:
+    """Only the columns `wanted`, however their names are spelled, indexed as by `read_file`."""
+    frame, columns, _ = _read(path, [(_simple(name),) for name in wanted])
+    if missing := [name for name in wanted if _simple(name) not in columns]:
+        raise InputError(f"{path} has no {missing[0]} column; it has: {', '.join(map(str, frame.columns)):.200}.")
+    return frame[[columns[_simple(name)] for name in wanted]].set_axis(list(wanted), axis=1)
+
+
+def _read(path: Path, required: list[tuple[str, ...]]) -> tuple[pd.DataFrame, dict[str, str], bool]:
+    """The rows, each column's name by its simple form, and whether the file is Parquet."""
     try:
         with open(path, "rb") as file:
             is_parquet = file.read(4) == _PARQUET_MAGIC
-        frame = _read_parquet(path) if is_parquet else _read_csv(path, [spellings[field] for field in required])
+        frame = _read_parquet(path) if is_parquet else _read_csv(path, required)
     except InputError:
         raise
     except UnicodeError as error:
@@ -70,18 +94,7 @@ def read_file(path: Path, names: FieldNames, *, items: bool = False) -> pd.DataF
     simple = [_simple(name) for name in frame.columns]
     if twice := [name for name, key in zip(frame.columns, simple, strict=True) if simple.count(key) > 1]:
         raise InputError(f"{path} has more than one column called {twice[0]!r}.")
-    columns = dict(zip(simple, frame.columns, strict=True))
-    found = {field: next((columns[key] for key in keys if key in columns), None) for field, keys in spellings.items()}
-    if missing := [field for field in required if found[field] is None]:
-        raise InputError(_no_column(path, missing[0], frame.columns))
-    if not items and {"date", "time"} <= columns.keys() and found["ts"] == columns["time"]:
-        frame[found["ts"]] = frame.pop(columns["date"]).astype("string") + " " + frame[found["ts"]].astype("string")
-    if not is_parquet and found.get("ts") and len(frame) and _are_day_numbers(frame[found["ts"]]):
-        raise InputError(
-            f"The times in {path}, such as {frame[found['ts']].iloc[0]}, look like a spreadsheet's day numbers. "
-            "Format that column as dates and save it again, or use Unix seconds."
-        )
-    return frame.rename(columns={name: field for field, name in found.items() if name is not None})
+    return frame, dict(zip(simple, frame.columns, strict=True)), is_parquet
 
 
 def _are_day_numbers(times: pd.Series) -> bool:

@@ -1,5 +1,6 @@
 """Starts worker processes."""
 
+import os
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -9,21 +10,27 @@ from pathlib import Path
 from eddyrec.config import Settings
 from eddyrec.display import err
 from eddyrec.local.processes import Child, Supervisor
+from eddyrec.roles import Role
 from eddyrec.state.connection import connect, prepare
-from eddyrec.streams.topics import ROLES, Admin, Topics
+from eddyrec.streams.topics import Admin, Topics
 
-_ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
+_MAX_TRAINING_THREADS = 4  # the networks are too small for more
 
 
 def worker(role: str, settings: Settings, ready_file: Path) -> Child:
     """Settings travel on standard input, where other users of the machine cannot read their passwords."""
     command = [sys.executable, "-P", "-m", "eddyrec.streams.worker", role, str(ready_file)]
+    threads = min((os.cpu_count() or 1) // 4, _MAX_TRAINING_THREADS) if role == Role.TRAIN else 1
     return Child(
-        f"The {role} worker", command, stdin=settings.model_dump_json().encode() + b"\n", environment=_ONE_THREAD
+        f"The {role} worker",
+        command,
+        stdin=settings.model_dump_json().encode() + b"\n",
+        environment=dict.fromkeys(_THREAD_VARIABLES, str(max(threads, 1))),
     )
 
 
-def start_workers(supervisor: Supervisor, settings: Settings, roles: Iterable[str] = ROLES) -> None:
+def start_workers(supervisor: Supervisor, settings: Settings, roles: Iterable[str] = Role) -> None:
     """Check the servers, start a worker for each role, and wait until all have joined their groups."""
     with closing(connect(settings.redis)) as client, closing(Admin(settings.kafka)) as admin:
         prepare(client, settings)

@@ -1,8 +1,9 @@
 """The one interface by which a model learns, offers candidates and describes them to the ranker."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -10,14 +11,21 @@ from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.tables import Memory
 
-# An event as models see it. `item` is a row, or -1 if unknown; `weight` is below 0 for a dislike.
+# An event as models see it. `item` is a row, or -1 if unknown; `weight` is below 0 for a dislike. A window
+# row is a step too, with the number of `events` merged into it.
 STEP = np.dtype(
-    [("ts", "i8"), ("item", "i4"), ("weight", "f4"), ("rating", "f4"), ("session", "u4"), ("count", "f4")], align=True
+    {
+        "names": ["ts", "item", "weight", "rating", "session", "count", "events"],
+        "formats": ["i8", "i4", "f4", "f4", "u4", "f4", "f4"],
+    },
+    align=True,
 )
 # All of a user's events on one item: the time-window weight, signed by the latest opinion, and the latest rating.
 TASTE = np.dtype([("item", "i4"), ("weight", "f4"), ("rating", "f4")])
 
 NO_EVIDENCE = -1
+
+Result = TypeVar("Result")
 
 
 class Feature(NamedTuple):
@@ -55,9 +63,16 @@ class Queries:
     requested: np.ndarray  # whether the context came with the request, not from the user's last event
     now: np.ndarray
     clock: int  # the stream's time
+    _results: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.now)
+
+    def once(self, work: Callable[["Queries"], Result]) -> Result:
+        """`work(self)`, kept for the next call: for what both `offer` and `describe` need."""
+        if work not in self._results:
+            self._results[work] = work(self)
+        return cast(Result, self._results[work])
 
 
 class Offer(NamedTuple):

@@ -18,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def _digest(module: str) -> str:
     """Changes with the module's source, and with that of the models' modules that it imports."""
     source = Path(sys.modules[module].__file__ or "").read_text(encoding="utf-8")
-    imported = re.findall(r"^from (eddyrec\.models\.\w+) import", source, re.MULTILINE)
+    imported = re.findall(r"^from (eddyrec\.models\.[\w.]+) import", source, re.MULTILINE)
     return xxh32_hexdigest("".join([source, *map(_digest, imported)]).encode())
 
 

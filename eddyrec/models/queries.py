@@ -8,7 +8,7 @@ from eddyrec.models.jit import kernel
 from eddyrec.models.windows import mean_age_days
 
 # A stored list is made right after an event and read a little later, so shorter gaps all count as this one.
-_SHORTEST_GAP_MS = 5000
+SHORTEST_GAP_MS = 5000
 
 USER_FEATURES = tuple(
     map(Feature, ("new", "history", "gap", "away", "visit", "basket", "weight", "tenure", "context", "requested"))
@@ -88,7 +88,7 @@ def _describe_users(
                 visit += last["ts"] - step["ts"] < 1_800_000 or (step["session"] and step["session"] == last["session"])
                 basket += step["ts"] == last["ts"]
                 oldest = step["ts"]
-        gap = max(now[query] - last["ts"], _SHORTEST_GAP_MS)
+        gap = max(now[query] - last["ts"], SHORTEST_GAP_MS)
         out[1, query] = np.log(1.0 + starts[query + 1] - starts[query]) / 2 - 1
         out[2, query] = np.log(gap / 1_800_000) / 4
         out[3, query] = gap / (gap + 1_800_000)

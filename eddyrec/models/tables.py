@@ -1,6 +1,7 @@
 """Where shared models keep their numbers: growing tables that know which rows changed, and small whole arrays."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -32,6 +33,13 @@ class Table:
         self.columns: dict[str, Column] = {}
         self.index = np.full(2 * _FIRST_CAPACITY, -1, np.int32)  # open addressing, at most half full
         self.keys = self.column("key", np.int64)
+
+    @classmethod
+    def of(cls, keys: np.ndarray) -> "Table":
+        """A table that finds the place of each of these distinct keys."""
+        table = cls()
+        table.add(keys)
+        return table
 
     @property
     def capacity(self) -> int:
@@ -84,6 +92,7 @@ class Memory:
     def __init__(self) -> None:
         self.tables: dict[str, Table] = {}
         self.arrays: dict[str, np.ndarray] = {}
+        self.fitted: dict[str, Any] = {}  # the serving version of each trained model, which is stored apart
         self.items = self.table("items")
         self.item_ids = self.items.column("name", object)
         self._marks = np.zeros(0, np.int32)

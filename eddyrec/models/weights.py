@@ -34,8 +34,8 @@ class Weights:
 
     def steps(self, rows: np.ndarray) -> np.ndarray:
         """ROW or WINDOW values as STEP values."""
-        low, high = self.scale()
-        return _steps(rows.view(ROW), self._items.find(rows["item"]), self._types, self._type_weights, low, high)
+        items, merged = self._items.find(rows["item"]), rows.dtype != ROW
+        return _steps(rows.view(ROW), merged, items, self._types, self._type_weights, *self.scale())
 
 
 @kernel
@@ -56,7 +56,13 @@ def _scale(histogram: np.ndarray, events: int) -> tuple[float, float]:
 
 @kernel
 def _steps(
-    rows: np.ndarray, items: np.ndarray, types: np.ndarray, type_weights: np.ndarray, low: float, high: float
+    rows: np.ndarray,
+    merged: bool,
+    items: np.ndarray,
+    types: np.ndarray,
+    type_weights: np.ndarray,
+    low: float,
+    high: float,
 ) -> np.ndarray:
     steps = np.empty(len(rows), STEP)
     for n in range(len(rows)):
@@ -69,5 +75,7 @@ def _steps(
             height = min(max((row["rating"] - low) / (high - low), 0.0), 1.0)
             weight *= 2 * height - 1 if height < _DISLIKE_BELOW else 0.5 + 0.7 * height
         step["ts"], step["item"], step["weight"] = row["ts"], items[n], weight
-        step["rating"], step["session"], step["count"] = row["rating"], row["session"], row["count"]
+        step["rating"], step["count"] = row["rating"], row["count"]
+        # A window row keeps its frequency where an event has its session.
+        step["session"], step["events"] = 0 if merged else row["session"], row["session"] if merged else 1
     return steps

@@ -1,15 +1,22 @@
 """The stages in a row, with memory behind them."""
 
+import math
+from functools import cache
+
 import numpy as np
 
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Events
 from eddyrec.models.ensemble import Ensemble
 from eddyrec.models.rating_factors import RatingFactors
+from eddyrec.models.trained import Trained
+from eddyrec.stages import train
+from eddyrec.stages.histories import read_histories
 from eddyrec.stages.learn import learn, live_quality
 from eddyrec.stages.profile import profile, sample_rate
 from eddyrec.stages.rank import ask
 from eddyrec.state.users import MemoryUsers
+from eddyrec.state.versions import MemoryVersions
 
 _SLICE_EVENTS = 8192
 
@@ -18,17 +25,25 @@ class InProcess:
     def __init__(self, config: ModelConfig) -> None:
         self.ensemble = Ensemble(config)
         self.users = MemoryUsers()
+        self.versions = MemoryVersions()
+        self._trained = [model for model in self.ensemble.models if isinstance(model, Trained)]
         self.quality = live_quality(self.ensemble)
         self.sampled = 0
         self.latest_ts = 0
+        self._next_due = self._due()
 
     def absorb(self, events: Events) -> None:
-        """Learn `events` in time order."""
+        """Learn `events` in time order, and retrain when their count says so.
+
+        Nobody reads a list in the middle of a call. So there, training waits until the events have doubled.
+        """
         order = np.argsort(events.rows["ts"], kind="stable")
-        ts, low = events.rows["ts"][order], 0
+        ts, low, trained_at = events.rows["ts"][order], 0, 0
         while low < len(order):
             # Cut between timestamps where possible, so that a basket stays whole.
-            high = min(int(np.searchsorted(ts, ts[: low + _SLICE_EVENTS][-1], "right")), low + 2 * _SLICE_EVENTS)
+            due = max(self._next_due, 2 * trained_at)
+            size = int(min(_SLICE_EVENTS, max(due - self.ensemble.learned, 1)))
+            high = min(int(np.searchsorted(ts, ts[: low + size][-1], "right")), low + 2 * _SLICE_EVENTS)
             profiled = profile(
                 events.take(order[low:high]), self.users, self.ensemble.config, sample_rate(self.sampled)
             )
@@ -36,6 +51,35 @@ class InProcess:
             self.sampled += int(np.count_nonzero(profiled.lessons.targets))
             learn(self.ensemble, profiled.lessons, self.quality.update)
             self.latest_ts, low = max(self.latest_ts, int(ts[high - 1])), high
+            if self.ensemble.learned >= (due if low < len(order) else self._next_due):
+                self._look_after_versions()
+                trained_at = self.ensemble.learned
+
+    def install(self) -> None:
+        """Serve the versions that the ledgers name."""
+        train.install(map(type, self._trained), self.versions, self.ensemble.memory.fitted)
+        self._next_due = self._due()
+
+    def _look_after_versions(self) -> None:
+        """Review and retrain what is due. Only counts of events decide that, so a replay repeats."""
+        events, config = self.ensemble.learned, self.ensemble.config
+        histories = cache(lambda: read_histories(self.ensemble, self.users.chunks()))
+        for model in self._trained:
+            train.close_interrupted(model.name, self.versions)
+            ledger = self.versions.ledger(model.name)
+            if events >= (due := train.training_due(ledger, config)) or events >= train.review_due(ledger):
+                train.review(model, histories(), self.versions)
+                if events >= due:
+                    effort = train.effort_for(ledger, events, config)
+                    effort.rows = min(effort.rows, 2 * config.train_events * config.train_passes)
+                    train.train(model, histories(), self.versions, events, effort)
+                train.install([type(model)], self.versions, self.ensemble.memory.fitted)
+        self._next_due = self._due()
+
+    def _due(self) -> float:
+        """The count of events at which a trained model next needs attention."""
+        ledgers, config = [self.versions.ledger(model.name) for model in self._trained], self.ensemble.config
+        return min((min(train.training_due(own, config), train.review_due(own)) for own in ledgers), default=math.inf)
 
     def predict_rating(self, user_id: str, item_key: int, context: np.ndarray | None = None) -> float:
         """NaN until a rating has been learned."""

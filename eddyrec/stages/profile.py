@@ -8,7 +8,7 @@ from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import RECENT, WINDOW, Events, Lessons, Ragged, starts_of, widened
 from eddyrec.models.jit import kernel, uniform
 from eddyrec.models.profiles import Absorbed, Profiles, absorb
-from eddyrec.models.windows import as_windows, compress
+from eddyrec.models.windows import as_windows, compact
 from eddyrec.state.users import UserChanges, UserReader, pack_archive, pack_profiles, unpack_archive, unpack_profiles
 
 _EAGER_SAMPLES = 60_000
@@ -53,7 +53,7 @@ def profile(events: Events, users: UserReader, config: ModelConfig, rate: float)
     new_archives = {}
     for user in np.flatnonzero(overflowing).tolist():
         parts = [archives.get(user, np.empty(0, WINDOW)), as_windows(timelines.part(user)[:-RECENT])]
-        new_archives[user] = pack_archive(compress(Ragged.join(parts, WINDOW).values, config.window_days))
+        new_archives[user] = pack_archive(compact(Ragged.join(parts, WINDOW).values, config.window_days))
     ends = timelines.starts[1:]
     after = replace(after, recent=timelines.cut(np.where(overflowing, ends - RECENT, timelines.starts[:-1]), ends))
     changed = np.flatnonzero(after.events > before.events)

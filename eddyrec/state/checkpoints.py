@@ -59,7 +59,8 @@ class StoredModel:
         while (latest := self._client.hget(self._pages, STAMP_FIELD) or b"") != stamp:
             names = self._changed(stamp, latest) if stamp else None
             if names is None:
-                fetched = {name.decode(): page for name, page in self._client.hscan_iter(self._pages, count=5000)}
+                found = ((name.decode(), page) for name, page in self._client.hscan_iter(self._pages, count=2000))
+                fetched = pages.needed(self.ensemble.memory, found)
                 names, whole = [], True
             for low in range(0, len(names), pages.PAGES_PER_TURN):
                 some = names[low : low + pages.PAGES_PER_TURN]

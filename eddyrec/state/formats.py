@@ -6,6 +6,7 @@ VERSIONS = {
     "redis": 1,  # the keys, and each stage's head
     "user": 1,  # a user's profile and archive
     "model": 1,  # the pages of the item model
+    "trained": 1,  # the ledgers and files of trained models
     "list": 1,  # the JSON that apps read
     "wire": 1,  # records in the internal topics
     "file": 1,  # a saved Recommender

@@ -12,6 +12,7 @@ from redis import WatchError
 
 from eddyrec.errors import FencedError
 from eddyrec.state.connection import Redis
+from eddyrec.state.keys import Keys
 
 Writes = Mapping[str, Mapping[str, bytes | int]]  # hash key -> field -> value
 
@@ -152,3 +153,8 @@ class Heads:
         for key in keys:
             pipeline.hget(key, "progress")
         return [decode_progress(stored) for stored in pipeline.execute()]
+
+    def read_learning(self, keys: Keys, shards: int) -> tuple[int, Progress]:
+        """How many events are in users' state, and the learner's progress, at one instant."""
+        *profiles, learner = self.read([*(keys.shard(shard, "head") for shard in range(shards)), keys.model("head")])
+        return sum(own.counts.get("applied", 0) for own in profiles), learner

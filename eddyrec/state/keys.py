@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-STAMP_FIELD = "stamp"  # among the model's pages: which checkpoint they are
+STAMP_FIELD = "stamp"  # among the model's pages, and among the ledgers: changes whenever they do
 
 
 @dataclass(frozen=True)
@@ -40,3 +40,7 @@ class Keys:
     def model(self, part: str) -> str:
         """`part` is head, pages or changes."""
         return f"{self.prefix}:{{model}}:{part}"
+
+    def trained(self, part: str) -> str:
+        """`part` is ledgers, files or lease."""
+        return f"{self.prefix}:{{trained}}:{part}"

@@ -116,8 +116,9 @@ class Lists:
         }
 
     def model_stamp(self) -> bytes:
-        """Names the latest checkpoint of the item model."""
-        return bytes(self._client.hget(self._keys.model("pages"), STAMP_FIELD) or b"")
+        """Names the latest checkpoint of the item model, and the serving versions of the trained ones."""
+        keys = self._keys.model("pages"), self._keys.trained("ledgers")
+        return b"".join(self._client.hget(key, STAMP_FIELD) or b"" for key in keys)
 
     def note_refreshed(self, shard: int, refresh: Refresh) -> None:
         self._client.set(self._keys.shard(shard, "refresh"), msgspec.msgpack.encode(refresh))

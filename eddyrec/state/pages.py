@@ -48,6 +48,20 @@ def dump(memory: Memory, *, changed_only: bool) -> dict[str, bytes]:
     return pages
 
 
+def _columns(memory: Memory) -> dict[str, Column]:
+    return {
+        f"column/{table_name}/{name}": column
+        for table_name, table in memory.tables.items()
+        for name, column in table.columns.items()
+    }
+
+
+def needed(memory: Memory, pages: Iterable[tuple[str, bytes]]) -> dict[str, bytes]:
+    """`pages`, without the columns that `memory` lacks."""
+    columns = _columns(memory)
+    return {name: page for name, page in pages if name.rpartition("/")[0] in columns or not name.startswith("column/")}
+
+
 def load(memory: Memory, pages: Mapping[str, bytes]) -> None:
     """Lay `pages` over `memory`. Those of models that are switched off are passed over."""
     for _ in load_in_turns(memory, pages):
@@ -60,11 +74,7 @@ def load_in_turns(memory: Memory, pages: Mapping[str, bytes]) -> Iterator[None]:
         return
     check_version("model", int(pages.get("format", 0)))
     sizes = {name: int(pages.get(f"table/{name}", table.size)) for name, table in memory.tables.items()}
-    columns = {
-        f"column/{table_name}/{name}": column
-        for table_name, table in memory.tables.items()
-        for name, column in table.columns.items()
-    }
+    columns = _columns(memory)
 
     def lay(names: Iterable[str]) -> None:
         for name in names:

@@ -19,6 +19,8 @@ class Saved(msgspec.Struct):
     pages: dict[str, bytes]
     profiles: dict[str, bytes]
     archives: dict[str, bytes]
+    ledgers: dict[str, bytes]
+    files: dict[str, bytes]
     sampled: int
     latest_ts: int
 

@@ -8,7 +8,7 @@ from eddyrec.models.arrays import keys_of
 from eddyrec.state.connection import Redis
 from eddyrec.state.heads import Head, Writes
 from eddyrec.state.keys import Keys
-from eddyrec.state.users import StoredUsers, UserChanges
+from eddyrec.state.users import CHUNK_USERS, StoredUsers, UserChanges
 
 
 def by_shard(user_keys: np.ndarray, shards: int) -> Iterator[tuple[int, np.ndarray]]:
@@ -76,7 +76,16 @@ class Shards:
         profiles, archives = ([value for values in replies[n::2] for value in values] for n in range(2))
         return StoredUsers([profiles[place] for place in places], [archives[place] for place in places])
 
-    def scan(self, shard: int, part: str, cursor: int, count: int) -> tuple[int, list[str]]:
-        """About `count` user ids from a shard's "users" or "dirty", and the cursor to go on from; 0 at the end."""
-        cursor, found = self._client.hscan(self._keys.shard(shard, part), cursor, count=count)
-        return cursor, [user_id.decode() for user_id in found]
+    def chunks(self) -> Iterator[tuple[list[str], StoredUsers]]:
+        """All users, some at a time. A user may come twice."""
+        for shard in range(self._shards):
+            for user_ids in self.scan(shard, "users", CHUNK_USERS):
+                yield user_ids, self.read(user_ids)
+
+    def scan(self, shard: int, part: str, count: int) -> Iterator[list[str]]:
+        """The user ids in a shard's "users" or "dirty", about `count` at a time."""
+        cursor = None
+        while cursor != 0:
+            cursor, found = self._client.hscan(self._keys.shard(shard, part), cursor or 0, count=count)
+            if found:
+                yield [user_id.decode() for user_id in found]

@@ -5,7 +5,7 @@ four 16-bit section lengths, in words, in the second; then recent rows, context,
 format as one word, then window rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, Protocol
@@ -15,9 +15,10 @@ import numpy as np
 from eddyrec.models.arrays import COUNTER, RECENT, ROW, WINDOW, Ragged, objects, starts_of
 from eddyrec.models.jit import kernel
 from eddyrec.models.profiles import Profiles
-from eddyrec.models.windows import as_windows, compress
+from eddyrec.models.windows import as_windows, compact
 from eddyrec.state.formats import VERSIONS, check_version
 
+CHUNK_USERS = 500
 _SECTIONS = (ROW, np.dtype("<i8"), COUNTER, np.dtype("<i8"))
 _EMPTY_PROFILE = np.array([VERSIONS["user"], 0], "<i8").tobytes()
 _ARCHIVE_HEADER = _EMPTY_PROFILE[:8]
@@ -63,6 +64,12 @@ class MemoryUsers:
 
     def read(self, user_ids: np.ndarray | Sequence[str]) -> StoredUsers:
         return StoredUsers(self.profiles(user_ids), self.archives(user_ids))
+
+    def chunks(self) -> Iterator[tuple[list[str], StoredUsers]]:
+        """All users, some at a time."""
+        user_ids = list(self.all_profiles)
+        for low in range(0, len(user_ids), CHUNK_USERS):
+            yield user_ids[low : low + CHUNK_USERS], self.read(user_ids[low : low + CHUNK_USERS])
 
     def write(self, changes: UserChanges) -> None:
         self.all_profiles.update(zip(changes.user_ids.tolist(), changes.profiles.tolist(), strict=True))
@@ -119,7 +126,7 @@ class UserState(NamedTuple):
 def user_state(profile: bytes | None, archive: bytes | None, window_days: int) -> UserState:
     own = unpack_profiles([profile])
     rows = own.recent.values
-    windows = compress(Ragged.join([unpack_archive(archive), as_windows(rows)], WINDOW).values, window_days)
+    windows = compact(Ragged.join([unpack_archive(archive), as_windows(rows)], WINDOW).values, window_days)
     return UserState(int(own.events[0]), rows[-RECENT:], windows, own.context.values, own.counters.values)
 
 

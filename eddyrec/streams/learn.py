@@ -8,8 +8,10 @@ from eddyrec.models.arrays import ItemUpdates, Lessons
 from eddyrec.stages.learn import learn, live_quality
 from eddyrec.state.checkpoints import StoredModel
 from eddyrec.state.lists import Lists
+from eddyrec.state.versions import RedisVersions
 from eddyrec.streams import wire
 from eddyrec.streams.backlog import Step
+from eddyrec.streams.serving import Serving
 from eddyrec.streams.stage import FencedStage, Output
 from eddyrec.streams.topics import Partition
 
@@ -36,6 +38,7 @@ class Learn(FencedStage):
             # Only after the claim is the stored model sure to match the stored offset.
             self._model = StoredModel(self.client, self.keys, self.settings.model)
             self._model.follow()
+            self._serving = Serving(RedisVersions(self.client, self.keys), self.settings.model)
             self._quality = live_quality(self._model.ensemble)
             self._unsaved, self._saved_at, self._pause_s = False, 0.0, 0.0
         return offsets
@@ -43,6 +46,7 @@ class Learn(FencedStage):
     def process(self, step: Step) -> Output:
         ((partition, chunk),) = step.items()
         head, ensemble = self.heads[partition], self._model.ensemble
+        ensemble.memory.fitted = self._serving.fitted
         for record in chunk.records:
             message: Lessons | ItemUpdates = wire.decode(record.value, wire.LESSONS)
             if len(new := head.marks.admit_together(message.origins)) < len(message):
@@ -59,6 +63,8 @@ class Learn(FencedStage):
 
     def tick(self) -> float:
         """Checkpoint at once if that is little work, or nothing more is coming. Otherwise pages gather more changes."""
+        if self.heads:
+            self._serving.follow()
         if self.heads and self._unsaved:
             (head,), now = self.heads.values(), time.monotonic()
             few = self._model.ensemble.learned - head.progress.counts.get("learned", 0) <= _FEW_EVENTS

@@ -13,11 +13,13 @@ from eddyrec.streams.stage import FencedStage, Output, Record
 from eddyrec.streams.topics import Partition
 
 _LIVE_MS = 300_000
+_SPARE_SAMPLES_PER_S = 10  # always affordable, so that a slow stream still teaches the ranker about a new network
 _QUIET_STEP_EVENTS = 500  # a step this small is no backfill, whatever its events' times
 
 
 class Profile(FencedStage):
     step_bytes = 400_000
+    _stepped_at = 0.0
 
     @property
     def inputs(self) -> list[str]:
@@ -35,7 +37,9 @@ class Profile(FencedStage):
         events, shards = Events.join(batches), self.settings.shards
         users = OwnedShards(self.client, self.keys, shards, heads)
         sampled = np.mean([head.progress.counts.get("sampled", 0) for head in self.heads.values()]) * shards
-        profiled = profile(events, users, self.settings.model, sample_rate(int(sampled)))
+        idle_s, self._stepped_at = min(time.monotonic() - self._stepped_at, 1), time.monotonic()
+        spare = _SPARE_SAMPLES_PER_S * idle_s * len(self.heads) / shards / len(events)
+        profiled = profile(events, users, self.settings.model, max(sample_rate(int(sampled)), spare))
         lessons, writes = profiled.lessons, users.writes(profiled.changes)
 
         output = Output(commits=[(head, writes.get(shard, {})) for shard, head in heads.items()])

@@ -17,8 +17,10 @@ from eddyrec.state.connection import Redis
 from eddyrec.state.lists import Lists, Refresh
 from eddyrec.state.shards import Shards, by_shard
 from eddyrec.state.users import NOBODY
+from eddyrec.state.versions import RedisVersions
 from eddyrec.streams import wire
 from eddyrec.streams.backlog import Step
+from eddyrec.streams.serving import Serving
 from eddyrec.streams.stage import Output, Stage
 from eddyrec.streams.topics import Admin, Partition
 
@@ -39,6 +41,7 @@ class Rank(Stage):
         super().__init__(settings, client, admin)
         self._model = StoredModel(client, self.keys, settings.model)
         self._model.follow()
+        self._serving = Serving(RedisVersions(client, self.keys), settings.model)
         self._users, self._lists = Shards(client, self.keys, settings.shards), Lists(client, self.keys)
         self._offsets: dict[Partition, int] = {}
         self._live: dict[str, None] = {}  # an ordered set
@@ -51,6 +54,10 @@ class Rank(Stage):
     @property
     def inputs(self) -> list[str]:
         return [self.topics.changed]
+
+    @property
+    def _stamp(self) -> bytes:
+        return self._model.stamp + self._serving.stamp
 
     def own(self, partitions: set[Partition]) -> dict[Partition, int]:
         if partitions != self._offsets.keys():
@@ -68,6 +75,7 @@ class Rank(Stage):
 
     def tick(self) -> float:
         started = time.monotonic()
+        self._serving.follow()
         if self._following is None and started > self._polled_at + _POLL_S:
             self._following = self._model.follow_in_turns()
         if self._following is not None:
@@ -94,22 +102,20 @@ class Rank(Stage):
     def _poll(self, now: float) -> None:
         if now > self._checked_at + _CHECK_S:
             # Lists made while the learner is far behind would only have to be made again.
-            heads = [self.keys.shard(shard, "head") for shard in range(self.settings.shards)]
-            *profiles, learner = self.store.read([*heads, self.keys.model("head")])
-            applied = sum(own.counts.get("applied", 0) for own in profiles)
+            applied, learner = self.store.read_learning(self.keys, self.settings.shards)
             self._busy, self._checked_at = applied - learner.counts.get("learned", 0) > _BUSY_EVENTS, now
         shards, learned = sorted(shard for _, shard in self._offsets), self._model.ensemble.learned
-        if 0 in shards and self._trending_stamp != self._model.stamp:
+        if 0 in shards and self._trending_stamp != self._stamp:
             (trending,) = rank(self._model.ensemble, NOBODY, max(TRENDING_SIZE, self.settings.list_size))
             self._lists.write_trending(trending, time.time())
-            self._trending_stamp = self._model.stamp
+            self._trending_stamp = self._stamp
         facts = self._lists.facts(shards)
         for shard in sorted(shards, key=lambda shard: facts[shard].refresh):
             last = facts[shard].refresh
             aged_s = min(self.settings.refresh_s, facts[shard].users * self.settings.shards * _REFRESH_S_PER_USER)
             if facts[shard].outgrown(learned):
                 self._jobs.setdefault("grown", self._refresh(shard))
-            elif last.stamp != self._model.stamp and time.time() > last.ts + aged_s:
+            elif last.stamp != self._stamp and time.time() > last.ts + aged_s:
                 self._jobs.setdefault("aged", self._refresh(shard))
         # While hints are coming, most marks belong to users whose hint is on its way.
         dirty = [shard for shard in shards if facts[shard].dirty]
@@ -119,14 +125,12 @@ class Rank(Stage):
         self._polled_at = time.monotonic()
 
     def _refresh(self, shard: int) -> Iterator[list[str]]:
-        refresh = Refresh(time.time(), self._model.ensemble.learned, self._model.stamp)
+        refresh = Refresh(time.time(), self._model.ensemble.learned, self._stamp)
         yield from self._scan(shard, "users")
         self._lists.note_refreshed(shard, refresh)
 
     def _scan(self, shard: int, part: str) -> Iterator[list[str]]:
-        cursor = None
-        while cursor != 0:
-            cursor, user_ids = self._users.scan(shard, part, cursor or 0, _USERS_PER_TURN)
+        for user_ids in self._users.scan(shard, part, _USERS_PER_TURN):
             size = _USERS_PER_SPARE_TURN if time.monotonic() < self._live_at + 1 else _USERS_PER_TURN
             for low in range(0, len(user_ids), size):
                 yield user_ids[low : low + size]
@@ -139,6 +143,7 @@ class Rank(Stage):
 
     def _rank(self, user_ids: list[str]) -> None:
         if user_ids:
+            self._model.ensemble.memory.fitted = self._serving.fitted
             lists = rank(self._model.ensemble, self._users.read(user_ids), self.settings.list_size)
             shards = by_shard(keys_of(user_ids), self.settings.shards)
             self._lists.write(

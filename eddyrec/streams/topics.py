@@ -12,7 +12,6 @@ from kafka.protocol.consumer import IsolationLevel
 from eddyrec.config import Settings
 from eddyrec.errors import StateError, UnavailableError
 
-ROLES = ("route", "profile", "learn", "rank")
 MAX_INTERNAL_RECORD_BYTES = 8_000_000
 _EVENT_PARTITIONS = 4
 _DAY_MS = 86_400_000

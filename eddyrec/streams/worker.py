@@ -10,6 +10,7 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,24 +21,41 @@ from kafka.errors import KafkaError as AdminError
 
 from eddyrec.config import Settings
 from eddyrec.errors import EXIT_FOR_GOOD, EddyrecError, InputError, StateError
-from eddyrec.state.connection import connect, prepare
+from eddyrec.roles import Role
+from eddyrec.state.connection import Redis, connect, prepare
 from eddyrec.streams import adapter
 from eddyrec.streams.learn import Learn
 from eddyrec.streams.profile import Profile
 from eddyrec.streams.rank import Rank
 from eddyrec.streams.route import Route
 from eddyrec.streams.stage import Stage
-from eddyrec.streams.topics import ROLES, Admin, Topics
+from eddyrec.streams.topics import Admin, Topics
+from eddyrec.streams.train import Trainer
 from eddyrec.warmup import warm_up
 
 log = logging.getLogger(__name__)
 
-STAGES: dict[str, type[Stage]] = dict(zip(ROLES, (Route, Profile, Learn, Rank), strict=True))
+STAGES: dict[str, type[Stage]] = {Role.ROUTE: Route, Role.PROFILE: Profile, Role.LEARN: Learn, Role.RANK: Rank}
 
 
-async def _work(role: str, settings: Settings, ready_file: Path) -> None:
-    client, admin = connect(settings.redis), Admin(settings.kafka)
-    prepare(client, settings)
+def _work(role: str, settings: Settings, ready_file: Path) -> None:
+    def ready() -> None:
+        with suppress(FileNotFoundError):  # the supervisor only waits for the first start
+            ready_file.touch()
+
+    prepare(client := connect(settings.redis), settings)
+    if role == Role.TRAIN:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        ready()
+        with suppress(KeyboardInterrupt):
+            Trainer(settings, client).run()
+    else:
+        asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())  # for the consumer's thread too
+        asyncio.new_event_loop().run_until_complete(_consume(role, settings, client, ready))
+
+
+async def _consume(role: str, settings: Settings, client: Redis, ready: Callable[[], None]) -> None:
+    admin = Admin(settings.kafka)
     admin.create(Topics(settings))
     warm_up(settings.model, role)
     stage = STAGES[role](settings, client, admin)
@@ -45,17 +63,12 @@ async def _work(role: str, settings: Settings, ready_file: Path) -> None:
     gc.set_threshold(100_000)
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-
-    def ready() -> None:
-        with suppress(FileNotFoundError):  # the supervisor only waits for the first start
-            ready_file.touch()
-
     await adapter.run(stage, f"{settings.prefix}-{role}", ready, stop)
 
 
-async def _exit_code(role: str, settings: Settings, ready_file: Path) -> int:
+def _exit_code(role: str, settings: Settings, ready_file: Path) -> int:
     try:
-        await _work(role, settings, ready_file)
+        _work(role, settings, ready_file)
     except (StateError, InputError) as error:
         log.error("%s", error)
         return EXIT_FOR_GOOD
@@ -76,8 +89,7 @@ def main() -> None:
         logging.getLogger(name).setLevel(logging.CRITICAL)
     sys.setswitchinterval(0.0005)  # the consumer's thread should not wait long for its turn
     settings = Settings.model_validate(json.loads(sys.stdin.readline()))
-    asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())  # for the consumer's thread too
-    code = asyncio.new_event_loop().run_until_complete(_exit_code(role, settings, Path(ready_file)))
+    code = _exit_code(role, settings, Path(ready_file))
     logging.shutdown()
     os._exit(code)  # nothing is left to flush, and Faust's own shutdown can hang on a lost broker
 

@@ -14,6 +14,8 @@ from tests.support import START, items_of, messy, tribe_items, tribes
 
 pytestmark = pytest.mark.parametrize("name", MODELS)
 
+TRAINING = {"train_events": 1000, "train_passes": 10}
+
 
 def planted():
     """Tribe `a` is twice as large as the others; everyone also tries, and dislikes, a few items of another tribe."""
@@ -25,14 +27,14 @@ def planted():
 
 
 def trained(name, log=None, **settings):
-    recommender = Recommender(models=[name], **settings)
+    recommender = Recommender(models=[name], **TRAINING | settings)
     recommender.add_items(tribe_items())
     recommender.learn(tribes(users=100, rated=True) if log is None else log)
     return recommender
 
 
 def snapshot(recommender):
-    return pages.dump(recommender._stages.ensemble.memory, changed_only=False)
+    return pages.dump(recommender._stages.ensemble.memory, changed_only=False), recommender._stages.versions.files
 
 
 def describe(recommender, users):
@@ -95,7 +97,7 @@ def test_the_changed_pages_are_enough_to_follow_it(name):
     for low in range(0, len(log), 40):
         recommender.learn(log[low : low + 40])
         pages.load(replica.memory, pages.dump(recommender._stages.ensemble.memory, changed_only=True))
-        assert pages.dump(replica.memory, changed_only=False) == snapshot(recommender)
+        assert pages.dump(replica.memory, changed_only=False) == snapshot(recommender)[0]
 
 
 def test_it_goes_on_identically_after_a_restore(name, tmp_path):
@@ -103,16 +105,16 @@ def test_it_goes_on_identically_after_a_restore(name, tmp_path):
     recommender.save(tmp_path / "saved")
     restored = Recommender.load(tmp_path / "saved")
     for own in (recommender, restored):
-        own.learn(messy(500))
+        own.learn(messy(1100).assign(ts=lambda log: log["ts"] + 10**6))
     assert snapshot(restored) == snapshot(recommender)
 
 
 def test_its_offers_do_not_grow_with_the_catalogue(name):
     sizes = []
     for items in (10_000, 40_000):
-        recommender = trained(name)
+        recommender = trained(name, train_passes=1)
         # One timestamp for each user keeps the ranker's samples few.
-        log = pd.DataFrame({"user": np.arange(items) // 20, "item": np.arange(items), "rating": 4, "region": "a"})
+        log = pd.DataFrame({"user": np.arange(items) // 20, "item": np.arange(items) // 2, "rating": 4, "region": "a"})
         recommender.learn(log.assign(ts=START + 10**6 + log["user"]))
         queries, _ = describe(recommender, ["7"])
         sizes.append(sum(len(offer.items) for offer in recommender._stages.ensemble.models[0].offer(queries)))

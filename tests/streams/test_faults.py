@@ -14,8 +14,9 @@ from eddyrec import Client
 from eddyrec.errors import StateError
 from eddyrec.local.processes import Supervisor
 from eddyrec.local.workers import start_workers, worker
+from eddyrec.roles import Role
 from eddyrec.streams.route import Route
-from eddyrec.streams.topics import ROLES, Admin, Topics
+from eddyrec.streams.topics import Admin, Topics
 from eddyrec.streams.worker import STAGES
 from tests.support import Stepper, as_json, assert_same_state, eventually, messy, publish, working
 
@@ -57,10 +58,10 @@ def test_workers_killed_frozen_and_added_mid_stream(new_settings, redis, tmp_pat
     settings, log = new_settings(), messy(40_000, users=3000)
     records = [record for n, own in enumerate(as_json(log)) for record in ([own, BAD] if n % 1000 == 0 else [own])]
     with working(settings) as (supervisor, client):
-        first = dict(zip(ROLES, supervisor.children, strict=True))
+        first = dict(zip(Role, supervisor.children, strict=True))
 
         def add():
-            for role in ROLES:
+            for role in Role:
                 supervisor.start(worker(role, settings, tmp_path / role))
 
         def send(number, *roles):
@@ -69,9 +70,9 @@ def test_workers_killed_frozen_and_added_mid_stream(new_settings, redis, tmp_pat
         faults = {
             3: send(signal.SIGKILL, "profile", "rank"),
             6: add,
-            28: send(signal.SIGSTOP, *ROLES),  # for longer than the session timeout, so that the others take over
-            48: send(signal.SIGCONT, *ROLES),
-            56: lambda: [child.process.kill() for child in supervisor.children[len(ROLES) :]],
+            28: send(signal.SIGSTOP, *Role),  # for longer than the session timeout, so that the others take over
+            48: send(signal.SIGCONT, *Role),
+            56: lambda: [child.process.kill() for child in supervisor.children[len(Role) :]],
             62: send(signal.SIGKILL, "route", "learn"),
         }
         applied, parts = [], 70

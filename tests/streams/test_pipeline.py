@@ -1,8 +1,6 @@
 """Events from another client's producer, through real Kafka and the workers, to plain reads of Redis."""
 
 import json
-import subprocess
-import sys
 import time
 from contextlib import contextmanager
 
@@ -10,7 +8,18 @@ import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from eddyrec.state.keys import Keys
-from tests.support import as_json, assert_same_state, consume, eventually, items_of, messy, publish, tribes, working
+from tests.support import (
+    as_json,
+    assert_same_state,
+    command,
+    consume,
+    eventually,
+    items_of,
+    messy,
+    publish,
+    tribes,
+    working,
+)
 
 
 @pytest.fixture(scope="module")
@@ -37,13 +46,6 @@ def counting(client):
         getattr(after, name) - getattr(before, name)
         for name in ("events_applied", "events_rejected", "events_duplicate")
     ]
-
-
-def command(client, *arguments):
-    environment = {f"EDDYREC_{name.upper()}": getattr(client.settings, name) for name in ("kafka", "redis", "prefix")}
-    return subprocess.run(
-        [sys.executable, "-m", "eddyrec", *arguments], env=environment, capture_output=True, text=True
-    )
 
 
 def test_lists_are_plain_json_and_a_click_changes_one(taught, redis):
