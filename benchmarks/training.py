@@ -37,7 +37,7 @@ def histories_of(log: pd.DataFrame, memory: Memory, cutoff: int) -> Histories:
     steps["ts"], steps["item"] = log["ts"], memory.items.add(log["item"].to_numpy() + 1)
     steps["weight"], steps["count"], steps["events"], steps["rating"] = 1, 1, 1, np.nan
     users, lengths = np.unique(log["user"], return_counts=True)
-    return Histories(Ragged(steps, starts_of(lengths)), lengths, users, cutoff)
+    return Histories(Ragged(steps, starts_of(lengths)), lengths, users, Ragged(users[:0], starts_of(0 * users)), cutoff)
 
 
 def main() -> None:

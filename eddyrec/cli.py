@@ -34,7 +34,7 @@ def _in_a_folder(file: Path | None) -> Path | None:
     return file
 
 
-Paper = enum.StrEnum("Paper", ["windows"])
+Paper = enum.StrEnum("Paper", ["windows", "splitting", "ensemble", "symbolic", "autoencoder"])
 Html = Annotated[
     Path | None, typer.Option(dir_okay=False, callback=_in_a_folder, help="Also write a report with plots here.")
 ]
@@ -91,16 +91,21 @@ def worker(
 def import_(
     file: File,
     items: Annotated[bool, typer.Option("--items", help="The file is a catalogue: item, and attributes.")] = False,
+    users: Annotated[bool, typer.Option("--users", help="The file describes users: user, and attributes.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait until everything is learned and in the lists.")] = False,
     day_first: DayFirst = None,
     folder: Folder = None,
     config: Config = None,
 ) -> None:
-    """Publish a file of events or items. Importing the same file again doubles nothing."""
+    """Publish a file of events, items or users. Importing the same file again doubles nothing."""
     from eddyrec.importing import import_file
 
+    if items and users:
+        raise InputError("A file holds items or users, not both. Give --items or --users.")
     with _client(folder, config) as client:
-        refused = import_file(client, file, items=items, wait=wait, day_first=day_first)
+        refused = import_file(
+            client, file, "items" if items else "users" if users else "events", wait=wait, day_first=day_first
+        )
     raise typer.Exit(1 if refused else 0)
 
 
@@ -126,6 +131,34 @@ def status(as_json: AsJson = False, folder: Folder = None, config: Config = None
 
     with _client(folder, config) as client:
         (display.as_json if as_json else display.status)(client.status())
+
+
+@app.command()
+def profile(
+    user: Annotated[str, typer.Argument(help="A user's id.")],
+    as_json: AsJson = False,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """Print what kinds of item a user likes and dislikes."""
+    from eddyrec import display
+
+    with _client(folder, config) as client:
+        (display.as_json if as_json else display.profile)(client.profile(user))
+
+
+@app.command()
+def splits(
+    limit: Annotated[int, typer.Option(min=1, help="How many of each kind, the most certain first.")] = 20,
+    as_json: AsJson = False,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """Print the items and users that context splits in two, and why."""
+    from eddyrec import display
+
+    with _client(folder, config) as client:
+        (display.as_json if as_json else display.splits)(client.splits(limit))
 
 
 @models.command("list")

@@ -23,6 +23,10 @@ from eddyrec.streams.topics import Admin, Topics
 
 if TYPE_CHECKING:
     from eddyrec.inputs.lines import Lines
+    from eddyrec.models.ensemble import Ensemble
+    from eddyrec.models.splitting.model import Split
+    from eddyrec.models.symbolic.words import Level
+    from eddyrec.state.shards import Shards
     from eddyrec.streams.producer import Producer
 
 
@@ -58,19 +62,21 @@ class Client:
 
     def learn(self, events: Any) -> None:
         """Publish what `Recommender.learn` takes, and return once Kafka has it. If any row is bad, none is sent."""
-        from eddyrec.inputs import frames, lines  # reading a list needs neither pandas nor numba
+        from eddyrec.inputs import lines  # reading a list needs neither pandas nor numba
 
-        encoded = lines.of_events(events)
-        frames.raise_first(encoded.refusals)
-        self.publish(self.topics.events, encoded)
+        self._publish_whole(self.topics.events, lines.of_events(events))
 
     def add_items(self, items: Any) -> None:
         """Publish what `Recommender.add_items` takes."""
-        from eddyrec.inputs import frames, lines
+        from eddyrec.inputs import lines
 
-        encoded = lines.of_items(items)
-        frames.raise_first(encoded.refusals)
-        self.publish(self.topics.items, encoded)
+        self._publish_whole(self.topics.items, lines.of_entries(items, "item"))
+
+    def add_users(self, users: Any) -> None:
+        """Publish what `Recommender.add_users` takes."""
+        from eddyrec.inputs import lines
+
+        self._publish_whole(self.topics.users, lines.of_entries(users, "user"))
 
     def publish(
         self, topic: str, encoded: "Lines", file: int = 0, on_progress: Callable[[int], None] = lambda _: None
@@ -91,6 +97,22 @@ class Client:
     def status(self) -> Status:
         with _servers():
             return read_status(self.settings, self._redis, self._admin)
+
+    def profile(self, user: str | int) -> "list[Level]":
+        """As `Recommender.profile`. This and `splits` load part of the item model: too slow for serving."""
+        from eddyrec.stages import insight
+
+        with _servers():
+            ensemble, users = self._stored("cmbf")
+            return insight.profile(ensemble, users.read([requests.identifier("user", user)]))
+
+    def splits(self, limit: int = 20) -> "list[Split]":
+        """As `Recommender.splits`."""
+        from eddyrec.stages import insight
+
+        with _servers():
+            ensemble, users = self._stored("splitting")
+            return insight.splits(ensemble, users.chunks(), limit)
 
     def versions(self) -> dict[str, list[Version]]:
         """For each trained model, its latest versions, oldest first."""
@@ -117,6 +139,21 @@ class Client:
                     "lists to go. Are the workers running? Nothing is lost: they go on when started."
                 )
             time.sleep(0.1)
+
+    def _publish_whole(self, topic: str, encoded: "Lines") -> None:
+        from eddyrec.inputs import frames
+
+        frames.raise_first(encoded.refusals)
+        self.publish(topic, encoded)
+
+    def _stored(self, model: str) -> "tuple[Ensemble, Shards]":
+        from eddyrec.state.checkpoints import load_models
+        from eddyrec.state.shards import Shards
+
+        keys = Keys(self.settings.prefix)
+        return load_models(self._redis, keys, self.settings.model, [model]), Shards(
+            self._redis, keys, self.settings.shards
+        )
 
     @cached_property
     def _producer(self) -> "Producer":

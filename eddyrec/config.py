@@ -28,8 +28,10 @@ def _split_commas(value: Any) -> Any:
 class ModelConfig(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """What is learned. The same in process and in a running system."""
 
-    models: Annotated[tuple[str, ...] | None, NoDecode] = Field(
-        default=None, min_length=1, description="The models that offer candidates and features. Unset means all."
+    models: Annotated[tuple[str, ...], NoDecode] = Field(
+        default=("default",),
+        min_length=1,
+        description="The models that offer candidates and features, by name; `default` stands for the usual ones.",
     )
     window_days: int = Field(
         default=7, ge=1, le=366, description="Length of a time window. Fixed once events have been stored."
@@ -40,6 +42,23 @@ class ModelConfig(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     )
     rating_scale: tuple[float, float] | None = Field(
         default=None, description="Lowest and highest rating. Unset means that it is learned from the ratings."
+    )
+    debut_hours: float = Field(
+        default=24, ge=0, description="How long a new item with no events is promised a place in lists. 0 turns it off."
+    )
+    split: Literal["both", "items", "users"] = Field(default="both", description="What to split: both, items or users.")
+    split_criterion: Literal["t_mean", "t_prop", "t_chi", "t_ig"] = Field(
+        default="t_mean", description="The test for a split: t_mean, t_prop, t_chi or t_ig."
+    )
+    split_rule: Literal["guarded", "paper"] = Field(
+        default="guarded", description="guarded allows for repeated testing; paper does not, and splits on noise."
+    )
+    svd_update: Literal["brand", "zhou"] = Field(
+        default="brand", description="How incremental_svd absorbs new ratings: brand or zhou."
+    )
+    clusters: int = Field(default=4, ge=1, le=64, description="Clusters of users, and of items, in the cluster models.")
+    symbolic_variant: Literal["a", "b"] | None = Field(
+        default=None, description="The dissimilarity of modal profiles, a or b. Unset means b for smcf, and else a."
     )
     network: Literal["transformer", "lstm", "gru", "lstm_attention", "gru_attention", "bilstm"] = Field(
         default="transformer",

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from eddyrec.config import Settings
+    from eddyrec.models.splitting.model import Split
+    from eddyrec.models.symbolic.words import Level
     from eddyrec.state.lists import Recommendation
     from eddyrec.state.versions import Version
     from eddyrec.streams.status import Status
@@ -115,3 +117,25 @@ def versions(found: Mapping[str, Sequence["Version"]]) -> None:
                 f"{version.seconds:.0f} s {version.device}" if version.device else "",
             )
         out.print(shown, *(f"{version.number}: {version.note}" for version in own if version.note), "", sep="\n")
+
+
+def profile(levels: Sequence["Level"]) -> None:
+    if not levels:
+        err.print("This user has no events.")
+    for level in levels:
+        out.print(plain(str(level)))
+
+
+def splits(found: Sequence["Split"]) -> None:
+    if not found:
+        err.print("Nothing is split. That takes events with a context, and a difference too large to be chance.")
+        return
+    shown = table("kind", "id", "condition", "under it", "otherwise", "statistic", "p", right=(3, 4, 5, 6))
+    for own in found:
+        sides = (
+            f"{mean:.2%} of {events:,}" if own.kind == "clicks" else f"{mean:.2f} in {events:,}"
+            for mean, events in zip(own.means, own.events, strict=True)
+        )
+        condition = plain(f"{own.field} = {own.value}")
+        shown.add_row(own.kind, plain(own.id), condition, *sides, f"{own.statistic:.2f}", f"{own.p:.1e}")
+    out.print(shown, "For items and users, the mean rating; for clicks, the item's share of all clicks.", sep="\n")

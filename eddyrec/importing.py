@@ -10,19 +10,19 @@ from eddyrec.inputs import files, lines
 from eddyrec.streams.status import Status
 
 
-def import_file(client: Client, path: Path, *, items: bool, wait: bool, day_first: bool | None) -> int:
+def import_file(client: Client, path: Path, kind: str, *, wait: bool, day_first: bool | None) -> int:
     """Publish the rows that are valid, report the others, and return how many those were."""
     with display.err.status(f"Reading {display.plain(path.name)}"):
-        frame = files.read_file(path, client.settings.fields, items=items)
-        encoded = lines.of_items(frame) if items else lines.of_events(frame, day_first)
+        frame = files.read_file(path, client.settings.fields, kind)
+        encoded = lines.of_events(frame, day_first) if kind == "events" else lines.of_entries(frame, kind[:-1])
     with display.progress() as bars:
         task = bars.add_task("Published", total=len(frame))
         # A catalogue is not marked as seen: importing an earlier one again is a way back to it.
-        topic, digest = (client.topics.items, 0) if items else (client.topics.events, files.digest(path))
+        topic, digest = getattr(client.topics, kind), files.digest(path) if kind == "events" else 0
         client.publish(topic, encoded, digest, lambda count: bars.advance(task, count))
         if wait:
             follow(client, bars)
-    print(f"Published {len(frame) - len(encoded.refusals):,} {'items' if items else 'events'}.")
+    print(f"Published {len(frame) - len(encoded.refusals):,} {kind}.")
     display.refusals(frame.index, encoded.refusals)
     return len(encoded.refusals)
 

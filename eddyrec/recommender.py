@@ -13,11 +13,15 @@ from eddyrec.config import ModelConfig, model_config
 from eddyrec.errors import InputError
 from eddyrec.inputs import frames, requests
 from eddyrec.inputs.events import check
-from eddyrec.inputs.items import read_items
+from eddyrec.inputs.items import read_items, read_users
 from eddyrec.inputs.values import moment_ms, request_context
 from eddyrec.models.arrays import keys_of
 from eddyrec.models.quality import Figures
+from eddyrec.models.splitting.model import Split
+from eddyrec.models.symbolic.words import Level
+from eddyrec.stages import insight
 from eddyrec.stages.in_process import InProcess
+from eddyrec.stages.profile import set_traits
 from eddyrec.stages.rank import rank
 from eddyrec.state import pages, saved
 from eddyrec.state.lists import Recommendation
@@ -45,6 +49,13 @@ class Recommender:
         frames.raise_first(refusals)
         with self._lock:
             self._stages.ensemble.catalogue.update(updates)
+
+    def add_users(self, users: Any) -> None:
+        """Take rows with `user` and attributes. Each replaces the attributes that its user had."""
+        updates, refusals = read_users(frames.read_entries(users, "user"))
+        frames.raise_first(refusals)
+        with self._lock:
+            self._stages.users.write(set_traits(updates, self._stages.users))
 
     def learn(self, events: Any) -> None:
         """Take a frame or a list of dicts: user, item, and optionally ts, type, rating, id, session and count.
@@ -78,15 +89,30 @@ class Recommender:
             lists = rank(self._stages.ensemble, self._stages.users.read(user_ids), k, contexts, times)
         return [ranked.recommendations() for ranked in lists]
 
-    def predict_rating(self, user: Id, item: Id, context: Mapping[str, Any] | None = None) -> float:
-        """The rating that `user` would give `item`. Unknown ids fall back on what is known, down to the mean."""
+    def predict_rating(
+        self, user: Id, item: Id, context: Mapping[str, Any] | None = None, model: str | None = None
+    ) -> float:
+        """The rating that `user` would give `item`. Unknown ids fall back on what is known, down to the mean.
+
+        It comes from `model`; else from splitting if there is a context, or the first enabled model that rates.
+        """
         user_id, item_id = requests.identifier("user", user), requests.identifier("item", item)
         conditions = request_context(context) if context else None
         with self._lock:
-            rating = self._stages.predict_rating(user_id, keys_of([item_id])[0], conditions)
+            rating = self._stages.predict_rating(user_id, keys_of([item_id])[0], conditions, model)
         if np.isnan(rating):
             raise InputError("No rating can be predicted: no event with a rating has been learned.")
         return rating
+
+    def profile(self, user: Id) -> list[Level]:
+        """What kinds of item `user` has at each rating level. `str` puts a level into words."""
+        with self._lock:
+            return insight.profile(self._stages.ensemble, self._stages.users.read([requests.identifier("user", user)]))
+
+    def splits(self, limit: int = 20) -> list[Split]:
+        """The items and users that context splits in two, up to `limit` of each kind."""
+        with self._lock:
+            return insight.splits(self._stages.ensemble, self._stages.users.chunks(), limit)
 
     def quality(self) -> Figures:
         """How well the latest sampled events were predicted, before each was learned. Starts afresh after `load`."""

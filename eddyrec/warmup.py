@@ -36,5 +36,6 @@ def warm_up(config: ModelConfig, role: str = Role.RANK, fitted: dict[str, Any] |
     ensemble.memory.fitted = fitted or {}
     ensemble.catalogue.update(read_items([{"item": n, "kind": n % 3} for n in range(23)])[0])
     learn(ensemble, profiled.lessons, lambda ranks, learned: None)
+    ensemble.catalogue.update(read_items([{"item": "new", "kind": 0}])[0])
     for some in (NOBODY, users.read(["0"]), users.read(["0", "1"])):
         rank(ensemble, some, 3)

@@ -16,7 +16,7 @@ from eddyrec.inputs.events import check
 from eddyrec.inputs.frames import read_frame
 from eddyrec.local.processes import Supervisor
 from eddyrec.local.workers import start_workers
-from eddyrec.models.context import Context
+from eddyrec.models.splitting.counters import ItemCounters
 from eddyrec.state.checkpoints import StoredModel
 from eddyrec.state.keys import Keys
 from eddyrec.state.shards import Shards
@@ -42,16 +42,36 @@ def tribes(users=400, each=12, items=30, seed=0, rated=False):
     return frame
 
 
-def ordered(users, seed=0, start=START, ends="cd"):
+def ordered(users, seed=0, start=START, first=0):
     """After some noise, a user takes a{n} then b{n} then c{n}, or b{n} then a{n} then d{n}. Only order tells which."""
     rng, rows = np.random.default_rng(seed), []
     for user in range(users):
-        n, noise = rng.integers(8), [f"x{item}" for item in rng.choice(30, 2, replace=False)]
-        rows += [
-            (f"s{seed}-{user}", item)
-            for item in [*noise, *(f"{kind}{n}" for kind in rng.choice(["ab" + ends[0], "ba" + ends[1]]))]
-        ]
+        n, noise = first + rng.integers(8), [f"x{item}" for item in rng.choice(30, 2, replace=False)]
+        rows += [(f"s{seed}-{user}", item) for item in [*noise, *(f"{kind}{n}" for kind in rng.choice(["abc", "bad"]))]]
     return pd.DataFrame(rows, columns=["user", "item"]).assign(ts=start + 10 * np.arange(len(rows)))
+
+
+def liked_and_disliked(others=500):
+    """Of 1,000 users, those past `others` are all of tribe `a`. Everyone also dislikes some other items."""
+    own = tribes(users=1000, rated=True)
+    own = own[(own["region"] == "a") | (own["user"].str[1:].astype(int) < others)]
+    other = own.sample(frac=0.3, random_state=1)
+    other["item"] = other["item"].str.translate(str.maketrans("abcd", "badc"))
+    return pd.concat([own, other.assign(rating=1, ts=other["ts"] + 1)]).sort_values("ts")
+
+
+def by_day(users=150):
+    """Everyone rates a few of 30 plain items, and `party`: high at the weekend, and low on weekdays."""
+    rng = np.random.default_rng(0)
+    rows = [
+        (f"v{user}", item) for user in range(users) for item in [*(f"i{n}" for n in rng.choice(30, 5, False)), "party"]
+    ]
+    log = pd.DataFrame(rows, columns=["user", "item"]).assign(day=rng.choice(["weekend", "weekday"], len(rows)))
+    party = np.where(log["day"] == "weekend", 5, 1) + np.where(log["day"] == "weekend", -1, 1) * (
+        rng.random(len(log)) < 0.2
+    )
+    ratings = np.where(log["item"] == "party", party, rng.integers(2, 5, len(log)))
+    return log.assign(rating=ratings, ts=START + 60 * np.arange(len(log)))
 
 
 def tribe_items(items=30):
@@ -130,7 +150,11 @@ def items_of(found):
 
 
 def states(stored):
-    return [user_state(*own, window_days=7).tobytes() for own in zip(*stored, strict=True)]
+    return [user_state(*own, window_days=7).tobytes() for own in zip(stored.profiles, stored.archives, strict=True)]
+
+
+def histograms(recommender):
+    return ItemCounters(recommender._stages.ensemble.memory).histograms()
 
 
 @contextmanager
@@ -149,15 +173,17 @@ def command(client, *arguments):
 
 def assert_same_state(redis, settings, log):
     """User state and item counters equal those of a clean run over `log`, and no list is behind its user."""
-    keys, user_ids, recommender = Keys(settings.prefix), list(set(log["user"])), Recommender(models=["context"])
+    keys, user_ids, recommender = Keys(settings.prefix), list(set(log["user"])), Recommender(models=["splitting"])
     recommender.learn(log)
     stored = Shards(redis, keys, settings.shards).read(user_ids)
     assert states(stored) == states(recommender._stages.users.read(user_ids))
     model = StoredModel(redis, keys, settings.model)
     model.follow()
-    assert model.ensemble.model(Context).histograms() == recommender._stages.ensemble.model(Context).histograms()
+    assert ItemCounters(model.ensemble.memory).histograms() == histograms(recommender)
     versions = [json.loads(own)["version"] for own in redis.mget(list(map(keys.recs, user_ids)))]
-    assert versions == [user_state(*own, window_days=7).events for own in zip(*stored, strict=True)]
+    assert versions == [
+        user_state(*own, window_days=7).events for own in zip(stored.profiles, stored.archives, strict=True)
+    ]
 
 
 class Stepper:

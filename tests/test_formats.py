@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from eddyrec import ModelConfig, Recommender
-from eddyrec.models.arrays import COUNTER, ORIGIN, ROW, WINDOW, Events, ItemUpdates, Lessons
+from eddyrec.models.arrays import COUNTER, ORIGIN, ROW, WINDOW, Events, ItemUpdates, Lessons, UserUpdates
 from eddyrec.models.ensemble import Ensemble
+from eddyrec.models.registry import MODELS
 from eddyrec.models.sequence import Sequence
 from eddyrec.state import pages
 from eddyrec.state.formats import VERSIONS
@@ -18,14 +19,14 @@ STEM = "-".join(f"{kind}{version}" for kind, version in VERSIONS.items())
 
 def layout():
     """The shape of all that is stored, a line for each part."""
-    memory = Ensemble(ModelConfig()).memory
+    memory = Ensemble(ModelConfig(models=list(MODELS))).memory
     lines = [f"{name} {array.dtype} {array.shape}" for name, array in memory.arrays.items()]
     for table_name, table in memory.tables.items():
         lines += [
             f"{table_name}/{name} {own.values.dtype} {pages._page_rows(own)}" for name, own in table.columns.items()
         ]
     lines += map(str, (ROW, WINDOW, COUNTER, ORIGIN))
-    return lines + [f"{kind.__name__} {kind.__struct_fields__}" for kind in (Events, Lessons, ItemUpdates)]
+    return lines + [f"{kind.__name__} {kind.__struct_fields__}" for kind in (Events, Lessons, ItemUpdates, UserUpdates)]
 
 
 def test_nothing_stored_changes_shape_without_a_new_version():

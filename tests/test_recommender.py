@@ -165,6 +165,23 @@ def test_a_wrong_clock_does_to_other_users_what_a_right_one_would(saved):
     assert lists[0] == lists[1]
 
 
+def test_a_new_item_reaches_those_who_like_its_kind_until_it_is_chosen_or_old(recommender):
+    def reached(item):
+        lists = recommender.recommend_many([f"u{n}" for n in range(40)])
+        return {n % 4 for n, found in enumerate(lists) if item in items_of(found)}
+
+    recommender.add_items(tribe_items())
+    recommender.add_items([{"item": f"new{n}", "kind": kind} for n, kind in enumerate("bbc")])
+    assert [reached(f"new{n}") for n in range(3)] == [{1}, {1}, {2}]
+    assert "new, and like what you chose (kind: c)" in [own.reason for own in recommender.recommend("u2")]
+    recommender.learn(act("u1", ["new0"]))
+    debuts = recommender._stages.ensemble.catalogue.debuts.values["learned"]
+    assert np.count_nonzero(debuts) == 2
+    recommender._stages.ensemble.learned += 10_000
+    recommender.learn([{"user": f"u{n}", "item": "a1", "ts": END + 2 * 86_400} for n in (0, 4, 8)])
+    assert not any(own.reason.startswith("new") for own in recommender.recommend("u2"))
+
+
 def test_a_bad_row_is_named_and_nothing_is_learned(recommender):
     before = recommender.recommend("u1")
     with pytest.raises(InputError, match=r"Row 1: ts is more than a day in the future: '2099-01-01'"):

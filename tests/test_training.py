@@ -12,13 +12,14 @@ from eddyrec.errors import InputError
 from eddyrec.models.sequence import Sequence
 from eddyrec.stages import histories
 from eddyrec.stages.histories import read_histories
+from eddyrec.stages.rank import ask, rank_each
 from tests.support import START, items_of, messy, ordered
 
 DAY = 86_400
 
 
-def later(recommender, users, seed, ends="cd"):
-    recommender.learn(ordered(users, seed, START + seed * DAY, ends))
+def later(recommender, users, seed):
+    recommender.learn(ordered(users, seed, START + seed * DAY))
 
 
 def states(recommender):
@@ -34,7 +35,7 @@ def knows_the_order(recommender):
 
 @pytest.fixture(scope="module")
 def once():
-    recommender = Recommender(models=["sequence"], train_events=2500, train_passes=15)
+    recommender = Recommender(models=["sequence"], train_events=2500, train_passes=30)
     later(recommender, 499, 0)
     assert recommender.versions() == {}
     later(recommender, 1, 1)
@@ -53,6 +54,10 @@ def spoil(monkeypatch, change):
 
 def upside_down(arrays):
     return arrays | {"head.1.weight": -arrays["head.1.weight"]}
+
+
+def copied(arrays):
+    return arrays | {"copies": arrays.get("copies", np.zeros(1)) + 1}
 
 
 def test_the_first_version_beats_popularity_on_later_events_and_reacts_to_the_last_click(recommender):
@@ -106,21 +111,30 @@ def test_a_loss_that_is_not_finite_fails_the_training(recommender, monkeypatch):
     assert "loss" in recommender.versions()["sequence"][1].note
 
 
-def test_a_version_that_does_worse_on_live_events_is_rolled_back(recommender):
-    """For a while e and f take the places of c and d, and the second version learns that. Then c and d return."""
-    later(recommender, 500, 2, "ef")
+@pytest.mark.parametrize(
+    ("change", "outcome"), [(upside_down, ["serving", "rolled back"]), (copied, ["promoted", "serving"])]
+)
+def test_a_version_is_rolled_back_if_it_does_worse_on_live_events(recommender, monkeypatch, change, outcome):
+    spoil(monkeypatch, change)
+    monkeypatch.setattr(Sequence, "judge", lambda self, histories, fitted, judged: np.ones(len(judged)))
+    later(recommender, 500, 2)
+    monkeypatch.undo()
     assert states(recommender) == ["promoted", "serving"]
-    steady = copy.deepcopy(recommender)
     later(recommender, 400, 3)
-    assert states(recommender) == ["serving", "rolled back"]
-    assert knows_the_order(recommender)
-    later(steady, 400, 3, "ef")
-    assert states(steady) == ["promoted", "serving"]
-    assert steady.versions()["sequence"][1].reviewed
+    assert states(recommender) == outcome
+    assert recommender.versions()["sequence"][1].reviewed
+    ensemble = recommender._stages.ensemble
+    recommender.learn([{"user": "ab", "item": item} for item in ("x1", "x2", "a3", "b3")])
+    assert (
+        ensemble.memory.item_ids.values[
+            rank_each(ensemble, ask(ensemble, recommender._stages.users.read(["ab"])), 1)[1]
+        ]
+        == "c3"
+    )
 
 
 def test_rolling_back_by_hand_goes_to_the_version_before_and_then_to_none(recommender, monkeypatch):
-    spoil(monkeypatch, lambda arrays: arrays | {"copies": arrays.get("copies", np.zeros(1)) + 1})
+    spoil(monkeypatch, copied)
     for seed in range(2, 6):
         later(recommender, 500, seed)
     assert states(recommender) == ["retired", "retired", "promoted", "promoted", "serving"]

@@ -51,7 +51,7 @@ def _read_events(path: Path, settings: Settings, day_first: bool | None) -> tupl
 
 
 def _read_catalogue(path: Path, settings: Settings) -> ItemUpdates:
-    frame = files.read_file(path, settings.fields, items=True)
+    frame = files.read_file(path, settings.fields, "items")
     updates, refusals = read_items(frames.read_entries(frame))
     display.refusals(frame.index, refusals)
     updates.hidden = [None] * len(updates)  # what is hidden today was on offer when the log was written

@@ -16,7 +16,7 @@ from eddyrec.errors import InputError
 from eddyrec.models.arrays import Events, ItemUpdates, keys_of
 from eddyrec.models.blas import one_thread
 from eddyrec.models.quality import K
-from eddyrec.models.rating_factors import RatingFactors
+from eddyrec.models.scorers import Predictor
 from eddyrec.stages.in_process import InProcess
 from eddyrec.stages.rank import ask, rank_each
 
@@ -89,12 +89,12 @@ class _Player:
         ]
         return np.array([own[:K] for own in filled])
 
-    def ratings(self, event: int) -> list[float]:
+    def ratings(self, event: int, context: np.ndarray | None) -> list[float]:
         """Predictions by the rating model, by the item's damped mean, and by the mean of all ratings."""
         (count, total), (own_count, own_total) = self._rating_sums.sum(axis=1), self._rating_sums[:, self.items[event]]
         if not count:
             return [np.nan] * 3
-        predicted = self.stages.predict_rating(self.events.user_ids[event], self.events.rows["item"][event])
+        predicted = self.stages.predict_rating(self.events.user_ids[event], self.events.rows["item"][event], context)
         return [predicted, (own_total + _ITEM_DAMPING * total / count) / (own_count + _ITEM_DAMPING), total / count]
 
 
@@ -133,9 +133,10 @@ def replay(
                 on_progress(player.given)
             for n in stops[stop][0]:
                 event = scored[n]
-                lists[:, n] = player.lists(event, contexts[[n]] if contexts[n].any() else None, ts[[event]])
-                if not np.isnan(ratings[n]) and ensemble.has(RatingFactors):
-                    predictions[:, n] = player.ratings(event)
+                context = contexts[[n]] if contexts[n].any() else None
+                lists[:, n] = player.lists(event, context, ts[[event]])
+                if not np.isnan(ratings[n]) and ensemble.has(Predictor):
+                    predictions[:, n] = player.ratings(event, context)
             for n in stops[stop][1]:
                 stored[n] = player.lists(scored[n])[0]
     on_progress(len(events))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eddyrec.inputs import values
-from eddyrec.models.arrays import ORIGIN, ROW, Events, keys_of, objects
+from eddyrec.models.arrays import ORIGIN, ROW, Events, keys_of, objects, sketches_of
 from eddyrec.models.weights import MAX_RATING
 
 Refusals = dict[int, str]  # index -> reason
@@ -66,6 +66,7 @@ def check(columns: Columns, arrival_ms: np.ndarray, now_s: float) -> tuple[Event
     rows["session"] = _optional_keys(columns.session).astype(np.uint32)
     rows["count"] = np.where(bad_count, 1, count)
     context = np.ascontiguousarray(values.in_order(columns.context)[:, : values.MAX_CONTEXT_FIELDS])
+    rows["sketch"] = sketches_of(context) * rated
     events = Events(
         rows,
         keys_of(columns.user),

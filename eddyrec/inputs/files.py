@@ -1,4 +1,4 @@
-"""Reads a log or a catalogue from a CSV or Parquet file."""
+"""Reads events, items or users from a CSV or Parquet file."""
 
 import lzma
 import re
@@ -31,6 +31,11 @@ _ALIASES = {
     "count": (),
     "hidden": (),
 }
+_KINDS = {
+    "events": (("user", "item"), ("type", "rating", "ts", "id", "session", "count")),
+    "items": (("item",), ("hidden",)),
+    "users": (("user",), ()),
+}
 
 
 def digest(path: Path) -> int:
@@ -42,17 +47,17 @@ def digest(path: Path) -> int:
     return state.intdigest() >> 1
 
 
-def read_file(path: Path, names: FieldNames, *, items: bool = False) -> pd.DataFrame:
+def read_file(path: Path, names: FieldNames, kind: str = "events") -> pd.DataFrame:
     """The file's rows under the standard column names, indexed by row number, the first line being 1."""
-    wanted = ("item", "hidden") if items else tuple(name for name in _ALIASES if name != "hidden")
-    required = ("item",) if items else ("user", "item")
+    required, optional = _KINDS[kind]
+    wanted = required + optional
     own = names.model_dump()
     spellings = {field: (_simple(own.get(field, field)), field, *_ALIASES[field]) for field in wanted}
     frame, columns, is_parquet = _read(path, [spellings[field] for field in required])
     found = {field: next((columns[key] for key in keys if key in columns), None) for field, keys in spellings.items()}
     if missing := [field for field in required if found[field] is None]:
         raise InputError(_no_column(path, missing[0], frame.columns))
-    if not items and {"date", "time"} <= columns.keys() and found["ts"] == columns["time"]:
+    if "ts" in wanted and {"date", "time"} <= columns.keys() and found["ts"] == columns["time"]:
         frame[found["ts"]] = frame.pop(columns["date"]).astype("string") + " " + frame[found["ts"]].astype("string")
     if not is_parquet and found.get("ts") and len(frame) and _are_day_numbers(frame[found["ts"]]):
         raise InputError(

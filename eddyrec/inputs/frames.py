@@ -66,11 +66,11 @@ def read_frame(table: Any, day_first: bool | None = None) -> Columns:
     return Columns(texts[0], texts[1], texts[2], texts[3], texts[4], rating, ts, count, context, conditions, given)
 
 
-def read_entries(table: Any) -> list[dict[str, Any]]:
-    """The rows of a catalogue frame as JSON-like dicts."""
-    frame = as_frame(table, ("item",))
+def read_entries(table: Any, field: str = "item") -> list[dict[str, Any]]:
+    """The rows of a frame of items or users, whose ids are in `field`, as JSON-like dicts."""
+    frame = as_frame(table, (field,))
     columns = {
-        str(name): _texts(own) if name == "item" else list(map(_plain, own.tolist())) for name, own in frame.items()
+        str(name): _texts(own) if name == field else list(map(_plain, own.tolist())) for name, own in frame.items()
     }
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 

@@ -1,4 +1,4 @@
-"""Catalogue entries: `item`, perhaps `hidden`, and any attributes."""
+"""Entries of the catalogue (`item`, perhaps `hidden`, and any attributes), and of users (`user` and attributes)."""
 
 import math
 import re
@@ -11,7 +11,7 @@ import numpy as np
 from eddyrec.errors import InputError
 from eddyrec.inputs import values
 from eddyrec.inputs.events import Refusals
-from eddyrec.models.arrays import ORIGIN, ItemUpdates
+from eddyrec.models.arrays import ORIGIN, ItemUpdates, Ragged, UserUpdates, objects, starts_of, trait_keys
 from eddyrec.models.catalogue import MAX_TRAITS
 
 _WORDS = re.compile(r"\w{2,40}")
@@ -23,28 +23,49 @@ def read_items(entries: Sequence[Mapping[str, Any]]) -> tuple[ItemUpdates, Refus
     updates, refusals = ItemUpdates([], [], [], np.zeros(len(entries), ORIGIN)), {}
     for n, entry in enumerate(entries):
         try:
-            item_id, hidden = _id(entry.get("item")), _flag(entry.get("hidden"))
+            item_id, hidden = _id("item", entry), _flag(entry.get("hidden"))
         except InputError as error:
             item_id, hidden, refusals[n] = "", None, str(error)
-        attributes = {
-            field.lower(): value
-            for field, value in entry.items()
-            if field not in ("item", "hidden") and value not in (None, "")
-        }
-        # Attributes take turns, so that a long one does not crowd the others out.
-        turns = zip_longest(*(_traits(field, attributes[field]) for field in sorted(attributes)))
-        traits = dict.fromkeys(islice(filter(None, chain.from_iterable(turns)), 4 * MAX_TRAITS))
         updates.item_ids.append(item_id)
-        updates.traits.append(list(traits)[:MAX_TRAITS] if attributes else None)
+        updates.traits.append(_all_traits(entry, ("item", "hidden")))
         updates.hidden.append(hidden)
     return updates, refusals
 
 
-def _id(given: Any) -> str:
-    if given is None or given == "":
-        raise InputError("item is missing")
+def read_users(entries: Sequence[Mapping[str, Any]]) -> tuple[UserUpdates, Refusals]:
+    """The same for users. An age counts by its decade."""
+    user_ids, traits, refusals = [], [], {}
+    for n, entry in enumerate(entries):
+        try:
+            user_ids.append(_id("user", entry))
+        except InputError as error:
+            refusals[n] = str(error)
+            user_ids.append("")
+        own = _all_traits(entry, ("user",)) or []
+        traits.append(
+            [(field, value[:-1] + "0" if field == "age" and value.isdigit() else value) for field, value in own]
+        )
+    keys = Ragged(trait_keys(chain.from_iterable(traits)), starts_of(list(map(len, traits))))
+    return UserUpdates(objects(user_ids), keys, np.zeros(len(entries), ORIGIN)), refusals
+
+
+def _all_traits(entry: Mapping[str, Any], others: tuple[str, ...]) -> list[tuple[str, str]] | None:
+    """None if the entry has no attributes. They take turns, so that a long one does not crowd the others out."""
+    attributes = {
+        field.lower(): value for field, value in entry.items() if field not in others and value not in (None, "")
+    }
+    turns = zip_longest(*(_traits(field, attributes[field]) for field in sorted(attributes)))
+    traits = dict.fromkeys(islice(filter(None, chain.from_iterable(turns)), 4 * MAX_TRAITS))
+    return list(traits)[:MAX_TRAITS] if attributes else None
+
+
+def _id(field: str, entry: Mapping[str, Any]) -> str:
+    if (given := entry.get(field)) is None or given == "":
+        raise InputError(f"{field} is missing")
     if isinstance(given, bool) or not isinstance(given, str | int) or len(str(given)) > values.MAX_ID_LENGTH:
-        raise InputError(f"item is not an integer, or text of up to {values.MAX_ID_LENGTH} characters: {given!r:.60}")
+        raise InputError(
+            f"{field} is not an integer, or text of up to {values.MAX_ID_LENGTH} characters: {given!r:.60}"
+        )
     return str(given)
 
 

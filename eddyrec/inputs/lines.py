@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from eddyrec.inputs import frames
 from eddyrec.inputs.events import Refusals, check
-from eddyrec.inputs.items import read_items
+from eddyrec.inputs.items import read_items, read_users
 from eddyrec.inputs.records import write_records
 from eddyrec.inputs.values import MAX_RECORD_BYTES, milliseconds
 
@@ -41,9 +41,13 @@ def of_events(table: Any, day_first: bool | None = None) -> Lines:
     return Lines(lines(), refusals, xxh3_64_intdigest(np.append(order, sorted(refusals)).tobytes()))
 
 
-def of_items(table: Any) -> Lines:
-    entries = frames.read_entries(table)
-    refusals, lines = read_items(entries)[1], list(map(msgspec.json.encode, entries))
+def of_entries(table: Any, field: str) -> Lines:
+    """Items or users, as `field` says."""
+    entries = frames.read_entries(table, field)
+    refusals, lines = (
+        (read_items if field == "item" else read_users)(entries)[1],
+        list(map(msgspec.json.encode, entries)),
+    )
     for n, line in enumerate(lines):
         if len(line) > MAX_RECORD_BYTES:
             refusals[n] = f"too large: {len(line):,} bytes as JSON, and the limit is {MAX_RECORD_BYTES:,}"

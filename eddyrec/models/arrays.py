@@ -8,16 +8,14 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from eddyrec.errors import InputError
-from eddyrec.models.jit import kernel
+from eddyrec.models.jit import kernel, mix
 
-# One event of a known user. Read as four 64-bit words, rows sort by time, then item, then the rest.
-ROW = np.dtype(
-    [("ts", "<i8"), ("item", "<i8"), ("type", "<u4"), ("rating", "<f4"), ("count", "<u4"), ("session", "<u4")]
-)
-# A user's events of one type on one item in one time window: the latest time and rating, and two sums.
-WINDOW = np.dtype(
-    [("ts", "<i8"), ("item", "<i8"), ("type", "<u4"), ("rating", "<f4"), ("count", "<u4"), ("events", "<u4")]
-)
+_ROW_START = [("ts", "<i8"), ("item", "<i8"), ("type", "<u4"), ("rating", "<f4"), ("count", "<u4")]
+# One event of a known user. Read as 64-bit words, rows sort by time, then item, then the rest.
+ROW = np.dtype([*_ROW_START, ("session", "<u4"), ("sketch", "<i8")])
+ROW_WORDS = ROW.itemsize // 8
+# A user's events of one type on one item in one time window: the latest time, rating and sketch, and two sums.
+WINDOW = np.dtype([*_ROW_START, ("events", "<u4"), ("sketch", "<i8")])
 # How many of a user's events had one rating level under one condition. Condition 0 counts them all.
 COUNTER = np.dtype([("condition", "<i8"), ("level", "<i4"), ("events", "<u4")])
 # Where a record came from: a source that is read in order, and the place in it. Source 0 is none.
@@ -71,6 +69,17 @@ def level_of(rating: float) -> int:
     return round(rating * 100.0 / step) * step
 
 
+@kernel
+def sketches_of(context: np.ndarray) -> np.ndarray:
+    """Each row of conditions as a 64-bit Bloom filter. It is how a past rating remembers its context."""
+    sketches = np.zeros(len(context), np.int64)
+    for row in range(len(context)):
+        for condition in context[row]:
+            for number in range(3 if condition else 0):
+                sketches[row] |= 1 << (mix(number, condition) & 63)
+    return sketches
+
+
 class Ragged(NamedTuple):
     """Lists of unequal length: list `n` is `values[starts[n]:starts[n + 1]]`."""
 
@@ -82,6 +91,12 @@ class Ragged(NamedTuple):
         values = np.frombuffer(bytearray().join(part.tobytes() for part in parts), dtype)
         return cls(values, starts_of([len(part) for part in parts]))
 
+    @classmethod
+    def chain(cls, parts: Sequence["Ragged"]) -> "Ragged":
+        """The lists of all `parts`, of which there is at least one."""
+        values = np.concatenate([part.values for part in parts], dtype=parts[0].values.dtype)
+        return cls(values, starts_of(np.concatenate([part.lengths for part in parts])))
+
     @property
     def lengths(self) -> np.ndarray:
         return self.starts[1:] - self.starts[:-1]
@@ -92,6 +107,13 @@ class Ragged(NamedTuple):
     def cut(self, lows: np.ndarray, highs: np.ndarray) -> "Ragged":
         """New lists, copied from these ranges of `values`."""
         return Ragged(self.values.take(spans(lows, highs)), starts_of(highs - lows))
+
+    def take(self, numbers: np.ndarray) -> "Ragged":
+        return self.cut(self.starts[numbers], self.starts[numbers + 1])
+
+    def only(self, kept: np.ndarray) -> "Ragged":
+        """The same lists, empty unless `kept`."""
+        return self.cut(self.starts[:-1], self.starts[:-1] + kept * self.lengths) if len(self.values) else self
 
     def padded(self, width: int = 0) -> np.ndarray:
         """The lists as the rows of a matrix at least `width` wide, with zeros after them."""
@@ -113,7 +135,7 @@ def _named(conditions: dict[int, tuple[str, str]], context: np.ndarray) -> dict[
     return {key: conditions[key] for key in np.unique(context).tolist() if key}
 
 
-class Events(msgspec.Struct, array_like=True):
+class Events(msgspec.Struct, array_like=True, tag="events"):
     """Valid events, as one array per field."""
 
     rows: np.ndarray  # ROW
@@ -158,6 +180,8 @@ class Lessons(msgspec.Struct, array_like=True, tag="lessons"):
 
     rows: np.ndarray  # ROW: the timeline of each user, one after another
     archives: Ragged  # WINDOW, by user; empty unless the user has a sample
+    counters: Ragged  # COUNTER, by user, from before these events; empty unless the user has rated with a context
+    traits: Ragged  # keys, by user; empty unless the user has a sample
     conditions: dict[int, tuple[str, str]]
     owners: np.ndarray  # from here on, one entry for each event: its user's number
     first: np.ndarray  # where that user's timeline starts in `rows`
@@ -175,7 +199,7 @@ class Lessons(msgspec.Struct, array_like=True, tag="lessons"):
 
     def take(self, indices: np.ndarray) -> Self:
         """These events, with only the rows and archives that they need."""
-        each = {name: getattr(self, name).take(indices, axis=0) for name in self.__struct_fields__[3:]}
+        each = {name: getattr(self, name).take(indices, axis=0) for name in self.__struct_fields__[5:]}
         taken = msgspec.structs.replace(self, **each)
         lows, highs, sampled = _needed(
             self.rows, taken.owners, taken.first, taken.at, taken.targets, len(self.archives.starts) - 1
@@ -184,9 +208,8 @@ class Lessons(msgspec.Struct, array_like=True, tag="lessons"):
         taken.rows, taken.first = kept.values, kept.starts[taken.owners]
         taken.at = taken.at + taken.first - lows[taken.owners]
         taken.conditions = _named(self.conditions, taken.context)
-        taken.archives = self.archives.cut(
-            self.archives.starts[:-1], self.archives.starts[:-1] + sampled * self.archives.lengths
-        )
+        taken.archives, taken.traits = self.archives.only(sampled), self.traits.only(sampled)
+        taken.counters = self.counters.only(highs > lows)
         return taken
 
 
@@ -218,3 +241,21 @@ class ItemUpdates(msgspec.Struct, array_like=True, tag="items"):
     def take(self, indices: np.ndarray) -> "ItemUpdates":
         item_ids, traits, hidden = ([own[n] for n in indices] for own in (self.item_ids, self.traits, self.hidden))
         return ItemUpdates(item_ids, traits, hidden, self.origins.take(indices))  # type: ignore[arg-type]
+
+
+class UserUpdates(msgspec.Struct, array_like=True, tag="users"):
+    """New attributes of users, in order. Each replaces all that its user had."""
+
+    user_ids: np.ndarray
+    traits: Ragged  # keys
+    origins: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.user_ids)
+
+    def take(self, indices: np.ndarray) -> "UserUpdates":
+        return UserUpdates(self.user_ids[indices], self.traits.take(indices), self.origins.take(indices))
+
+
+def trait_keys(traits: Iterable[tuple[str, str]]) -> np.ndarray:
+    return keys_of(f"{field}\0{value}" for field, value in traits)

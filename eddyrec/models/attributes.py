@@ -3,24 +3,30 @@
 import numpy as np
 
 from eddyrec.config import ModelConfig
-from eddyrec.models.arrays import Ragged
+from eddyrec.models.arrays import Ragged, starts_of
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
 from eddyrec.models.catalogue import Catalogue
-from eddyrec.models.jit import kernel
-from eddyrec.models.slots import bump, offer_slots, slots_dtype, squash
+from eddyrec.models.jit import kernel, uniform
+from eddyrec.models.slots import squash
 from eddyrec.models.tables import Memory
+from eddyrec.models.trait_index import TraitIndex
 
-_FADE = 0.005
+_DEBUT_EVENTS = 10_000  # a debut also lasts this long, since an old log followed by live events makes time jump
 _SEED_TRAITS = 24
 _STEPS = 32
 _ROOTS = np.concatenate([[0, 0], np.arange(2, 4096) ** -0.25]).astype(np.float32)
 _DECAYS = np.array([0.8, 0.0, 0.98, 0.8], np.float32)[:, None] ** np.arange(_STEPS, dtype=np.float32)
 _DECAYS *= np.array([0.2, 1, 0.03, 0.2], np.float32)[:, None]
 _DISLIKED = 3  # the line of _DECAYS that is applied to dislikes
+_MANY, _DEBUT = 2, 4
 
 
 class Attributes(Model):
-    """Cosine between items' traits, each weighted by its rarity. Candidates are what lately sold under those traits."""
+    """Cosine between items' traits, each weighted by its rarity. Candidates are what lately sold under those traits.
+
+    The ranker knows nothing good of an item that nobody has chosen. So while it is new, it is promised a place with the
+    users whom it matches.
+    """
 
     name = "attributes"
     features = (
@@ -28,24 +34,21 @@ class Attributes(Model):
         Feature("last"),
         Feature("many", 0.3),
         Feature("disliked", opinion=-1),
+        Feature("debut", promised=True),
     )
 
     def __init__(self, memory: Memory, config: ModelConfig) -> None:
         super().__init__(memory, config)
         self.catalogue = Catalogue(memory)
-        self.lately = self.catalogue.traits.column("lately", slots_dtype(32))
+        self.index = TraitIndex(memory)
+        self._learned = memory.arrays["learned"]
         self._sums = np.zeros((0, len(_DECAYS)), np.float32)
 
     def learn(self, batch: Batch) -> None:
-        if self.catalogue.traits.size:
-            _learn(
-                self.catalogue.item_traits.values,
-                self.lately.values,
-                self.lately.changed,
-                batch.steps,
-                batch.at,
-                batch.freshness,
-            )
+        self.index.learn(batch)
+        items, debuts = batch.steps["item"][batch.at], self.catalogue.debuts
+        chosen = items[debuts.values["learned"][items] > 0]
+        debuts.values[chosen], debuts.changed[chosen] = 0, True
 
     def offer(self, queries: Queries) -> list[Offer]:
         if not self.catalogue.traits.size:
@@ -53,7 +56,13 @@ class Attributes(Model):
         seeds, weights = _seeds(
             self.catalogue.item_traits.values, self.catalogue.holders.values, self.memory.items.size, queries.recent
         )
-        return [offer_slots(self.lately.values, seeds, weights, 5.0, 20)]
+        offers = [self.index.offer(seeds, weights, 20)]
+        if self.catalogue.newest().size:
+            items = self.catalogue.trait_debuts.values["items"][seeds] - 1
+            new = (items >= 0) & (seeds >= 0)[..., None] & self._in_debut(items, queries.clock)
+            bounds = starts_of(new.sum(axis=(1, 2)))
+            offers.append(Offer(items[new], bounds[:-1], bounds[1:], 5, weights[np.nonzero(new)[:2]]))
+        return offers
 
     def describe(self, queries: Queries, candidates: Ragged, out: np.ndarray, evidence: np.ndarray) -> None:
         catalogue = self.catalogue
@@ -64,25 +73,29 @@ class Attributes(Model):
         known = (catalogue.item_traits.values, catalogue.holders.values, self.memory.items.size)
         _describe(*known, queries.recent, self._sums, *candidates, out, evidence)
         squash(out, 40)
+        if catalogue.newest().size and (new := self._in_debut(candidates.values, queries.clock)).any():
+            _claim(out, new, queries.users.keys, *candidates)
+        evidence[:] = np.where(evidence < 0, evidence, 2 * evidence + (out[_DEBUT] > 0))
 
     def explain(self, evidence: int) -> str:
-        field, value = self.catalogue.names.values[evidence]
-        return f"like what you chose ({field}: {value})"
+        field, value = self.catalogue.names.values[evidence // 2]
+        return f"{'new, and ' * (evidence % 2)}like what you chose ({field}: {value})"
+
+    def _in_debut(self, items: np.ndarray, clock: int) -> np.ndarray:
+        debuts, hours = self.catalogue.debuts.values[items], self.config.debut_hours
+        young = (clock < debuts["ts"] + hours * 3_600_000) | (self._learned < debuts["learned"] + _DEBUT_EVENTS)
+        return np.asarray((debuts["learned"] > 0) & young & (hours > 0))
 
 
 @kernel
-def _learn(
-    traits: np.ndarray,
-    lately: np.ndarray,
-    changed: np.ndarray,
-    steps: np.ndarray,
-    at: np.ndarray,
-    freshness: np.ndarray,
-) -> None:
-    for event, place in enumerate(at):
-        item = steps[place]["item"]
-        for n in range(traits[item]["count"] * (steps[place]["weight"] > 0)):
-            bump(lately, changed, traits[item]["rows"][n], item, freshness[event], _FADE)
+def _claim(out: np.ndarray, new: np.ndarray, users: np.ndarray, candidates: np.ndarray, starts: np.ndarray) -> None:
+    """New items that match at least as well as the usual candidate claim a place. Equals are shared out among users."""
+    for query in range(len(users)):
+        low, high = starts[query], starts[query + 1]
+        usual = out[_MANY, low:high].sum() / max(high - low, 1) - 1e-4
+        for place in range(low, high):
+            if new[place] and out[_MANY, place] >= usual and out[0, place] > out[_DISLIKED, place]:
+                out[_DEBUT, place] = out[_MANY, place] * (1 + 0.2 * uniform(users[query], candidates[place]))
 
 
 @kernel

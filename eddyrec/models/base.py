@@ -15,13 +15,13 @@ from eddyrec.models.tables import Memory
 # row is a step too, with the number of `events` merged into it.
 STEP = np.dtype(
     {
-        "names": ["ts", "item", "weight", "rating", "session", "count", "events"],
-        "formats": ["i8", "i4", "f4", "f4", "u4", "f4", "f4"],
+        "names": ["ts", "item", "weight", "rating", "session", "count", "events", "sketch"],
+        "formats": ["i8", "i4", "f4", "f4", "u4", "f4", "f4", "i8"],
     },
     align=True,
 )
 # All of a user's events on one item: the time-window weight, signed by the latest opinion, and the latest rating.
-TASTE = np.dtype([("item", "i4"), ("weight", "f4"), ("rating", "f4")])
+TASTE = np.dtype([("item", "i4"), ("weight", "f4"), ("rating", "f4"), ("sketch", "i8")], align=True)
 
 NO_EVIDENCE = -1
 
@@ -35,6 +35,7 @@ class Feature(NamedTuple):
     prior: float = 0.0  # its weight before anything has been learned
     opinion: int = 0  # 1 if it measures nearness to what the user liked, -1 to what they disliked; never below 0 then
     rule: bool = False  # its prior holds for any value, not only for those that the ranker has seen
+    promised: bool = False  # the candidate with its highest value above 0 gets a place among the first ten
 
 
 @dataclass
@@ -45,11 +46,30 @@ class Batch:
     first: np.ndarray
     at: np.ndarray
     events_before: np.ndarray  # how many its user had in all
+    user_keys: np.ndarray
+    owners: np.ndarray  # its user's number in `counters`
+    counters: Ragged  # COUNTER, of users who have rated with a context
     ts: np.ndarray  # each event's time, held back to the stream's clock
     freshness: np.ndarray  # 1 for an event of the moment, near 0 for a backfill: its weight in what is "lately"
     context: np.ndarray  # (events, width) keys of conditions
     conditions: dict[int, tuple[str, str]]
     learned: int  # how many events came before these
+    _taught: set[str] = field(default_factory=set, init=False)
+
+    def first_for(self, part: str) -> bool:
+        """True only once for each name: a part of the memory that several models share must learn a batch once."""
+        first = part not in self._taught
+        self._taught.add(part)
+        return first
+
+
+class Users(NamedTuple):
+    """What is known of some users, apart from their events."""
+
+    keys: np.ndarray
+    events: np.ndarray  # how many each has had
+    counters: Ragged  # COUNTER, of those who have rated with a context
+    traits: Ragged  # keys
 
 
 @dataclass
@@ -58,7 +78,7 @@ class Queries:
 
     recent: np.ndarray  # (queries, RECENT) STEP, newest first; padding has item -1 and weight 0
     taste: Ragged  # TASTE: every known item of each user
-    events: np.ndarray  # how many each user has had
+    users: Users
     context: np.ndarray  # (queries, width) keys of conditions
     requested: np.ndarray  # whether the context came with the request, not from the user's last event
     now: np.ndarray

@@ -1,11 +1,19 @@
-"""What is known about items apart from their events: their traits, and whether they are hidden."""
+"""What is known about items apart from their events: their traits, whether they are hidden, and whether new."""
 
 import numpy as np
 
-from eddyrec.models.arrays import ItemUpdates, keys_of
+from eddyrec.models.arrays import ItemUpdates, Ragged, keys_of, trait_keys
+from eddyrec.models.clock import Clock
+from eddyrec.models.jit import kernel
 from eddyrec.models.tables import Memory
 
 MAX_TRAITS = 32  # of one item
+MAX_ATTRIBUTES = 32  # that are told apart; further ones count as one
+NEWEST_OF_A_TRAIT = 8
+_NEWEST = 64
+
+# The stream's time and count of events when an item was listed; zero if that was before any event, or it has had one.
+_DEBUT = np.dtype([("ts", "<i8"), ("learned", "<i8")])
 
 
 class Catalogue:
@@ -18,15 +26,37 @@ class Catalogue:
         self.traits = memory.table("traits")
         self.names = self.traits.column("name", object)
         self.holders = self.traits.column("holders", np.int64)  # how many items have the trait
+        self._fields = memory.table("attributes")
+        self.trait_fields = self.traits.column("attribute", np.int32)
+        self.debuts = memory.items.column("debut", _DEBUT)
+        # Item rows plus one, newest first.
+        self.trait_debuts = self.traits.column("debuts", np.dtype([("items", "<i4", (NEWEST_OF_A_TRAIT,))]))
+        self._newest = memory.array("debuts", np.zeros(_NEWEST, np.int32))
+        self._clock, self._learned = Clock(memory), memory.array("learned", np.zeros(1, np.int64))
+
+    @property
+    def attributes(self) -> int:
+        return max(min(self._fields.size, MAX_ATTRIBUTES), 1)
+
+    def traits_of(self, items: np.ndarray) -> Ragged:
+        """The trait rows of these items; none for -1."""
+        return Ragged(*_traits_of(self.item_traits.values, np.ascontiguousarray(items, np.int32)))
+
+    def newest(self) -> np.ndarray:
+        """The items that were listed last, before they had events."""
+        return self._newest[self._newest > 0] - 1
 
     def update(self, updates: ItemUpdates) -> None:
+        known = self._items.size
         rows = self._items.add(keys_of(updates.item_ids), updates.item_ids).tolist()
         for row, hidden in zip(rows, updates.hidden, strict=True):
             if hidden is not None:
                 self.hidden.values[row], self.hidden.changed[row] = hidden, True
         latest = {row: traits for row, traits in zip(rows, updates.traits, strict=True) if traits is not None}
         names = [name for traits in latest.values() for name in traits]
-        found = self.traits.add(keys_of(f"{field}\0{value}" for field, value in names), names)
+        found = self.traits.add(trait_keys(names), names)
+        fields = self._fields.add(keys_of(field for field, _ in names))
+        self.trait_fields.values[found], self.trait_fields.changed[found] = np.minimum(fields, MAX_ATTRIBUTES - 1), True
         changed = np.array(list(latest), np.int64)
         own = self.item_traits.values[changed]
         self._count(own["rows"][np.arange(MAX_TRAITS) < own["count"][:, None]], -1)
@@ -34,7 +64,41 @@ class Catalogue:
         own["rows"], own["count"] = 0, [len(traits) for traits in latest.values()]
         own["rows"][np.arange(MAX_TRAITS) < own["count"][:, None]] = found
         self.item_traits.values[changed], self.item_traits.changed[changed] = own, True
+        if self._learned[0]:
+            self._introduce(np.arange(known, self._items.size))
+        self._index(changed[self.debuts.values["learned"][changed] > 0])
+
+    def _introduce(self, items: np.ndarray) -> None:
+        self.debuts.values[items], self.debuts.changed[items] = (self._clock.now, self._learned[0]), True
+        self._newest[:] = np.append(items[::-1] + 1, self._newest)[:_NEWEST]
+
+    def _index(self, items: np.ndarray) -> None:
+        traits = self.traits_of(items)
+        _push(self.trait_debuts.values, traits.values, items.repeat(traits.lengths))
+        self.trait_debuts.changed[traits.values] = True
 
     def _count(self, traits: np.ndarray, change: int) -> None:
         np.add.at(self.holders.values, traits, change)
         self.holders.changed[traits] = True
+
+
+@kernel
+def _traits_of(traits: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    starts = np.zeros(len(items) + 1, np.int64)
+    for n, item in enumerate(items):
+        starts[n + 1] = starts[n] + traits[item]["count"] * (item >= 0)
+    rows = np.empty(starts[-1], np.int32)
+    for n, item in enumerate(items):
+        for k in range(starts[n + 1] - starts[n]):
+            rows[starts[n] + k] = traits[item]["rows"][k]
+    return rows, starts
+
+
+@kernel
+def _push(rings: np.ndarray, traits: np.ndarray, items: np.ndarray) -> None:
+    for n, trait in enumerate(traits):
+        ring, moved = rings[trait]["items"], items[n] + 1
+        for place in range(len(ring)):
+            ring[place], moved = moved, ring[place]
+            if moved == items[n] + 1:
+                break

@@ -1,74 +1,45 @@
-"""Context-split counters: how each item fares under each condition, such as device = phone."""
-
-from collections import Counter
+"""How much more or less each item is chosen under each condition, such as device = phone."""
 
 import numpy as np
 
 from eddyrec.config import ModelConfig
-from eddyrec.models.arrays import UNRATED, Ragged, level_of
+from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
-from eddyrec.models.jit import kernel, mix
+from eddyrec.models.conditions import Conditions
+from eddyrec.models.jit import kernel
 from eddyrec.models.slots import add_shares, bump, offer_slots, slots_dtype, squash, weight_in
 from eddyrec.models.tables import Memory
 
-MAX_FIELDS = 64
-MAX_VALUES = 1000  # of one field
-MAX_CELLS = 8_000_000
 _SMOOTHING = 20.0
 _DAMPING = 20.0
 _FADE = 0.002
 
-# Condition -1 counts all of an item's events.
-_CELL = np.dtype([("item", "<i4"), ("condition", "<i4"), ("level", "<i4"), ("events", "<u4")])
-
 
 class Context(Model):
-    """Keeps a histogram of rating levels for each item, overall and under each condition.
-
-    The other side of a condition is the difference of the two, which is all that a splitting criterion needs. The
-    ranker sees an item's lift under the query's conditions, and its share of their latest events.
-    """
+    """The ranker sees an item's lift under the query's conditions, and its share of their latest events."""
 
     name = "context"
     features = (Feature("lift", 0.7), Feature("best_lift"), Feature("worst_lift"), Feature("lately", 0.1))
 
     def __init__(self, memory: Memory, config: ModelConfig) -> None:
         super().__init__(memory, config)
-        self.conditions = memory.table("conditions")
-        self.names = self.conditions.column("name", object)
+        self._conditions = Conditions(memory)
+        self.conditions = self._conditions.table
         self.liked = self.conditions.column("liked", np.int64)
         self.lately = self.conditions.column("lately", slots_dtype(128))
         self.item_liked = memory.items.column("context.liked", np.int64)
         self.item_conditions = memory.items.column("context.conditions", slots_dtype(64))
         self.all_liked = memory.array("context.liked", np.zeros(1, np.int64))
-        self.cells = memory.table("context_cells")
-        self.counts = self.cells.column("counts", _CELL)
-        self._values: Counter[str] = Counter()
 
     def learn(self, batch: Batch) -> None:
-        conditions = self._admit(batch)
-        steps = batch.steps.take(batch.at)
-        keys, cells = _cells_of(steps, conditions)
-        rows = self.cells.add(keys) if self.cells.size < MAX_CELLS else self.cells.find(keys)
-        _count(self.counts.values, self.counts.changed, rows, cells)
+        conditions = self._conditions.admit(batch)
         if conditions.size:
             columns = [
                 array
                 for c in (self.liked, self.lately, self.item_liked, self.item_conditions)
                 for array in (c.values, c.changed)
             ]
-            _learn(steps, batch.freshness, conditions, self.all_liked, *columns)
-
-    def histograms(self) -> dict[tuple[str, tuple[str, str] | None, float | None], int]:
-        """Events by (item id, condition or None for all, rating level or None for unrated)."""
-        return {
-            (
-                self.memory.item_ids.values[item],
-                None if condition < 0 else tuple(self.names.values[condition]),
-                None if level == UNRATED else level / 100,
-            ): events
-            for item, condition, level, events in self.counts.values[: self.cells.size].tolist()
-        }
+            _learn(batch.steps.take(batch.at), batch.freshness, conditions, self.all_liked, *columns)
 
     def offer(self, queries: Queries) -> list[Offer]:
         conditions = self.conditions.find(queries.context)
@@ -89,49 +60,8 @@ class Context(Model):
         squash(out[3], 300)
 
     def explain(self, evidence: int) -> str:
-        field, value = self.names.values[evidence]
+        field, value = self._conditions.names.values[evidence]
         return f"popular where {field} is {value}"
-
-    def _admit(self, batch: Batch) -> np.ndarray:
-        """The rows of the batch's conditions. New ones get a row while their field has room."""
-        rows = self.conditions.find(batch.context)
-        unknown = batch.context[(rows < 0) & (batch.context != 0)]
-        if not len(unknown):
-            return rows
-        values = self._values
-        values.update(field for field, _ in self.names.values[values.total() : self.conditions.size])
-        admitted = []
-        for key in dict.fromkeys(unknown.tolist()):
-            field = batch.conditions[key][0]
-            if values[field] < MAX_VALUES and (field in values or len(values) < MAX_FIELDS):
-                values[field] += 1
-                admitted.append(key)
-        self.conditions.add(np.array(admitted, np.int64), [batch.conditions[key] for key in admitted])
-        return self.conditions.find(batch.context)
-
-
-@kernel
-def _cells_of(steps: np.ndarray, conditions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    cells = np.empty(len(steps) + conditions.size, _CELL)
-    keys = np.empty(len(cells), np.int64)
-    filled = 0
-    for event in range(len(steps)):
-        item, level = steps[event]["item"], level_of(steps[event]["rating"])
-        for n in range(-1, conditions.shape[1]):
-            condition = conditions[event, n] if n >= 0 else -1
-            if n < 0 or condition >= 0:
-                cells[filled]["item"], cells[filled]["condition"], cells[filled]["level"] = item, condition, level
-                keys[filled] = mix(mix(item, condition), level)
-                filled += 1
-    return keys[:filled], cells[:filled]
-
-
-@kernel
-def _count(counts: np.ndarray, changed: np.ndarray, rows: np.ndarray, cells: np.ndarray) -> None:
-    for n, row in enumerate(rows):
-        if row >= 0:
-            cells[n]["events"] = counts[row]["events"] + 1
-            counts[row], changed[row] = cells[n], True
 
 
 @kernel

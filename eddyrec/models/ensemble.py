@@ -9,13 +9,15 @@ from eddyrec.config import ModelConfig
 from eddyrec.errors import InputError
 from eddyrec.models import registry
 from eddyrec.models.arrays import Ragged, starts_of
-from eddyrec.models.base import NO_EVIDENCE, Feature, Model, Queries
-from eddyrec.models.candidates import choose
+from eddyrec.models.base import NO_EVIDENCE, Feature, Model, Queries, Users
+from eddyrec.models.candidates import choose, top
 from eddyrec.models.catalogue import Catalogue
 from eddyrec.models.clock import Clock
 from eddyrec.models.jit import dot, kernel
-from eddyrec.models.queries import USER_FEATURES, describe_users, summarise
+from eddyrec.models.queries import USER_FEATURES, Ranges, describe_users, queries_of
 from eddyrec.models.ranker import Ranker
+from eddyrec.models.scorers import Predictor
+from eddyrec.models.splitting.model import Splitting
 from eddyrec.models.tables import Memory
 from eddyrec.models.weights import Weights
 
@@ -23,6 +25,7 @@ AnyModel = TypeVar("AnyModel", bound=Model)
 
 NO_REASON = "from the catalogue"
 _DISLIKE_PENALTY = 6.0
+_PROMISED_PLACE = 10
 
 
 @dataclass
@@ -52,6 +55,7 @@ class Ensemble:
         features += [*USER_FEATURES, Feature("constant")]
         self._liked = [n for n, feature in enumerate(features) if feature.opinion > 0]
         self._disliked = [n for n, feature in enumerate(features) if feature.opinion < 0]
+        self._promised = [n for n, feature in enumerate(features) if feature.promised]
         self.ranker = Ranker(self.memory, features, config.seed)
         self._own_priors = np.zeros((len(self.models), len(features)), np.float32)
         for number, priors in enumerate(self._own_priors):
@@ -66,7 +70,7 @@ class Ensemble:
     def learned(self, events: int) -> None:
         self._learned[0] = events
 
-    def has(self, kind: type[Model]) -> bool:
+    def has(self, kind: type) -> bool:
         return any(isinstance(model, kind) for model in self.models)
 
     def model(self, kind: type[AnyModel]) -> AnyModel:
@@ -76,17 +80,20 @@ class Ensemble:
         raise InputError(f"This needs the model {kind.name!r}. Add it to the setting `models`.")
 
     def queries(
-        self,
-        steps: tuple[np.ndarray, np.ndarray, np.ndarray],
-        archived: tuple[np.ndarray, np.ndarray, np.ndarray],
-        events: np.ndarray,
-        context: np.ndarray,
-        requested: np.ndarray,
-        now: np.ndarray,
+        self, steps: Ranges, archived: Ranges, users: Users, context: np.ndarray, requested: np.ndarray, now: np.ndarray
     ) -> Queries:
-        """Queries from users' recent and archived steps, each given as (values, where each user's start, and stop)."""
-        recent, *taste = summarise(*steps, *archived, now, self.config.window_days, self.memory.marks())
-        return Queries(recent, Ragged(*taste), events, context, requested, now, self.clock.now)
+        """Queries from users' recent and archived steps."""
+        shared = self.clock.now, self.config.window_days, self.memory
+        return queries_of(steps, archived, users, context, requested, now, *shared)
+
+    def predictor(self, name: str | None, with_context: bool) -> Predictor:
+        """The model that predicts ratings: that called `name`, else the first. Only splitting uses context."""
+        found = {model.name: model for model in self.models if isinstance(model, Predictor)}
+        name = name or (Splitting.name if with_context and Splitting.name in found else next(iter(found), ""))
+        if name not in found:
+            able = ", ".join(name for name, kind in registry.MODELS.items() if issubclass(kind, Predictor))
+            raise InputError(f"Ratings are predicted by one of {able}. The setting `models` must include it.")
+        return found[name]
 
     def describe(self, queries: Queries, at_least: int) -> Described:
         offers = [(number, offer) for number, model in enumerate(self.models) for offer in model.offer(queries)]
@@ -110,6 +117,9 @@ class Ensemble:
         if against.any():
             balance = against / (against + described.features[self._liked].sum(axis=0) + 0.5)
             scores -= _DISLIKE_PENALTY * np.maximum(3 * balance - 1.8, 0)
+        for claims in described.features[self._promised]:
+            if claims.any():
+                _keep_promise(scores, claims, described.candidates.starts)
         return scores
 
     def score_each(self, described: Described) -> np.ndarray:
@@ -131,6 +141,13 @@ class Ensemble:
 
     def _own(self, number: int) -> slice:
         return slice(self._bounds[number], self._bounds[number + 1])
+
+
+def _keep_promise(scores: np.ndarray, claims: np.ndarray, starts: np.ndarray) -> None:
+    claimants = top(np.where(claims > 0, claims, np.float32(-np.inf)), starts, 1)[:, 0]
+    rivals = top(scores, starts, _PROMISED_PLACE)[:, -1]
+    claimants, rivals = (own[(claimants >= 0) & (rivals >= 0)] for own in (claimants, rivals))
+    scores[claimants] = np.maximum(scores[claimants], np.nextafter(scores[rivals], np.float32(np.inf)))
 
 
 @kernel

@@ -60,7 +60,7 @@ class Habits(Model):
         return ("popular with newcomers", "popular with regulars")[evidence]
 
     def _situations(self, queries: Queries) -> np.ndarray:
-        return _situations(queries.events, np.maximum(queries.now - queries.recent["ts"][:, 0], 1))
+        return _situations(queries.users.events, np.maximum(queries.now - queries.recent["ts"][:, 0], 1))
 
 
 @kernel

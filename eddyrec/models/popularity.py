@@ -79,7 +79,7 @@ class Popularity(Model):
         # Well above the count of the tenth most popular item, and more than a few events.
         usual = max(self.leader_heat[2, 9] - queries.clock / HALF_LIVES_MS[2], 1.5)
         out[_STANDOUT] = np.maximum(out[_STANDOUT] - usual - 1, 0)
-        out[_STANDOUT : _DORMANT + 1] *= (queries.events == 0).repeat(candidates.lengths)
+        out[_STANDOUT : _DORMANT + 1] *= (queries.users.events == 0).repeat(candidates.lengths)
         _compare(self.items.values, self.total, queries.recent, candidates.starts, queries.clock, out)
 
     def explain(self, evidence: int) -> str:

@@ -1,6 +1,7 @@
 """What is kept about each user, and how events change it.
 
-All of it but the remembered ids is a function of the set of the user's events, whatever their order and batching.
+All of it but the attributes and the remembered ids is a function of the set of the user's events, whatever their order
+and batching.
 """
 
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eddyrec.models.arrays import COUNTER, ROW, Events, Ragged, level_of, starts_of, widened
+from eddyrec.models.arrays import COUNTER, ROW, ROW_WORDS, UNRATED, Events, Ragged, level_of, starts_of, widened
 from eddyrec.models.jit import kernel
 
 REMEMBERED_IDS = 1000
@@ -25,6 +26,13 @@ class Profiles:
     context: Ragged  # the conditions of the latest event
     counters: Ragged  # COUNTER, sorted
     ids: Ragged  # keys of the event ids that arrived last
+    traits: Ragged  # keys of the user's attributes
+
+    def rating_counters(self) -> Ragged:
+        """`counters`, only for the users who have rated with a context."""
+        rows = self.counters.values
+        found = np.flatnonzero((rows["condition"] != 0) & (rows["level"] != UNRATED))
+        return self.counters.only(np.diff(np.searchsorted(found, self.counters.starts)) > 0)
 
 
 class Absorbed(NamedTuple):
@@ -41,13 +49,13 @@ def absorb(before: Profiles, events: Events, owners: np.ndarray) -> Absorbed:
     arrival = np.argsort(owners, kind="stable")
     is_new, *ids = _remember(*before.ids, events.id_keys[arrival], starts_of(np.bincount(owners, minlength=users)))
     fresh = arrival[is_new]
-    words = events.rows.view(np.int64).reshape(-1, 4)
+    words = events.rows.view(np.int64).reshape(-1, ROW_WORDS)
     # The context breaks ties between rows that are otherwise equal, so that the latest one is well defined.
     tie_breaks = events.context.sum(axis=1)
     fresh = fresh[np.lexsort((tie_breaks[fresh], *words[fresh].T[::-1], owners[fresh]))]
     added = np.bincount(owners[fresh], minlength=users)
     starts = starts_of(added)
-    old_words = before.recent.values.view(np.int64).reshape(-1, 4)
+    old_words = before.recent.values.view(np.int64).reshape(-1, ROW_WORDS)
     old_context = before.context.padded(events.context.shape[1])
     merged, at, latest = _merge(
         old_words, before.recent.starts, old_context.sum(axis=1), words[fresh], starts, tie_breaks[fresh]
@@ -61,6 +69,7 @@ def absorb(before: Profiles, events: Events, owners: np.ndarray) -> Absorbed:
         context=Ragged(old_context[old_context != 0], starts_of((old_context != 0).sum(axis=1))),
         counters=Ragged(*counters),
         ids=Ragged(*ids),
+        traits=before.traits,
     )
     return Absorbed(after, fresh, at)
 
@@ -98,7 +107,7 @@ def _remember(
 
 @kernel
 def _compare(left: np.ndarray, n: int, right: np.ndarray, m: int) -> int:
-    for word in range(4):
+    for word in range(ROW_WORDS):
         if left[n, word] != right[m, word]:
             return -1 if left[n, word] < right[m, word] else 1
     return 0
@@ -109,7 +118,7 @@ def _merge(
     old: np.ndarray, old_starts: np.ndarray, old_ties: np.ndarray, new: np.ndarray, starts: np.ndarray, ties: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Merge each user's sorted rows. Also gives each new row's place, and the new row that is now latest, or -1."""
-    merged = np.empty((len(old) + len(new), 4), np.int64)
+    merged = np.empty((len(old) + len(new), ROW_WORDS), np.int64)
     at = np.empty(len(new), np.int64)
     latest = np.full(len(old_ties), -1, np.int64)
     for user in range(len(old_ties)):
@@ -120,11 +129,11 @@ def _merge(
                 latest[user] = end - 1
         while n < old_end or m < end:
             if m == end or (n < old_end and _compare(old, n, new, m) <= 0):
-                for word in range(4):
+                for word in range(ROW_WORDS):
                     merged[n + m, word] = old[n, word]
                 n += 1
             else:
-                for word in range(4):
+                for word in range(ROW_WORDS):
                     merged[n + m, word] = new[m, word]
                 at[m] = n + m
                 m += 1

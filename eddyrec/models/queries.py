@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from eddyrec.models.arrays import RECENT
-from eddyrec.models.base import STEP, TASTE, Feature, Queries
+from eddyrec.models.arrays import RECENT, Ragged
+from eddyrec.models.base import STEP, TASTE, Feature, Queries, Users
 from eddyrec.models.jit import kernel
+from eddyrec.models.tables import Memory
 from eddyrec.models.windows import mean_age_days
 
 # A stored list is made right after an event and read a little later, so shorter gaps all count as this one.
@@ -15,8 +16,26 @@ USER_FEATURES = tuple(
 )
 
 
+Ranges = tuple[np.ndarray, np.ndarray, np.ndarray]  # steps, and where each user's start and stop
+
+
+def queries_of(
+    steps: Ranges,
+    archived: Ranges,
+    users: Users,
+    context: np.ndarray,
+    requested: np.ndarray,
+    now: np.ndarray,
+    clock: int,
+    window_days: int,
+    memory: Memory,
+) -> Queries:
+    recent, *taste = _summarise(*steps, *archived, now, window_days, memory.marks())
+    return Queries(recent, Ragged(*taste), users, context, requested, now, clock)
+
+
 @kernel
-def summarise(
+def _summarise(
     steps: np.ndarray,
     first: np.ndarray,
     stop: np.ndarray,
@@ -47,7 +66,7 @@ def summarise(
                 continue
             if not marks[step["item"]]:
                 taste[end]["item"], taste[end]["weight"], taste[end]["rating"] = step["item"], 0, np.nan
-                opinion_ts[end], rating_ts[end], signs[end] = -1, -1, 1
+                taste[end]["sketch"], opinion_ts[end], rating_ts[end], signs[end] = 0, -1, -1, 1
                 end += 1
                 marks[step["item"]] = end
             place, rated = marks[step["item"]] - 1, not np.isnan(step["rating"])
@@ -55,6 +74,7 @@ def summarise(
             taste[place]["weight"] += abs(step["weight"]) * step["count"] / age_days
             if rated and step["ts"] > rating_ts[place]:
                 taste[place]["rating"], rating_ts[place] = step["rating"], step["ts"]
+                taste[place]["sketch"] = step["sketch"]
             # A plain click is no opinion, so it does not undo a dislike.
             if (rated or step["weight"] < 0 or step["weight"] > 1) and step["ts"] > opinion_ts[place]:
                 signs[place], opinion_ts[place] = -1 if step["weight"] < 0 else 1, step["ts"]

@@ -182,6 +182,9 @@ def _step(state: np.ndarray, step: int) -> None:
             average[n] += averaging * (weights[n] - average[n])
             gradient[n] = 0
         own = state[row, _RANGE]
+        if own[_LOW] == own[_HIGH] and own[_STEP_LOW] < own[_STEP_HIGH] and step > _EARLY_STEPS:
+            # It varies for the first time, as when a model gets its first version. It enters by its prior alone.
+            own[_LOW], own[_HIGH], weights[:], average[:] = own[_STEP_LOW], own[_STEP_HIGH], 0, 0
         for end, outwards in ((_LOW, -1), (_HIGH, 1)):
             way = own[end + _STEP_LOW] - own[end]
             if 1e-6 < abs(way) < np.inf:

@@ -1,12 +1,15 @@
 """Incremental biased SVD for ratings, with users folded in."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from eddyrec.config import ModelConfig
-from eddyrec.models.arrays import RECENT, Ragged
+from eddyrec.models.arrays import RECENT, Ragged, sketches_of
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
 from eddyrec.models.jit import dot, kernel, uniform
 from eddyrec.models.pool import Pool
+from eddyrec.models.scorers import Predictor
 from eddyrec.models.tables import Memory
 
 FACTORS = 6
@@ -22,12 +25,13 @@ _USER_FACTOR_VARIANCE = 0.62
 _MOOD_DECAY = 0.85
 _MOOD_DAMPING = 6.0
 _START = 0.02
+REASONS = ("highly rated", "rated highly by people with your taste")
 
-_ITEM = np.dtype([("vector", "<f4", (_SIZE,)), ("covariance", "<f4", (_SIZE, _SIZE)), ("ratings", "<i4")])
+ITEM = np.dtype([("vector", "<f4", (_SIZE,)), ("covariance", "<f4", (_SIZE, _SIZE)), ("ratings", "<i4")])
 _COUNT, _MEAN, _SQUARES, _LOWEST, _HIGHEST = range(5)
 
 
-class RatingFactors(Model):
+class RatingFactors(Model, Predictor):
     """Predicts mean + b_i + b_u + s_u * b_i + p_u . q_i + mood_u.
 
     The user's terms are a ridge regression on the user's ratings, so nothing is stored for a user, and `mood` is a
@@ -36,12 +40,13 @@ class RatingFactors(Model):
     """
 
     name = "rating_factors"
-    features = (Feature("quality", 0.1), Feature("fit", 0.2))
+    features: ClassVar[tuple[Feature, ...]] = (Feature("quality", 0.1), Feature("fit", 0.2))
+    halves: ClassVar[int] = 1  # rows of factors for each item
 
     def __init__(self, memory: Memory, config: ModelConfig) -> None:
         super().__init__(memory, config)
-        self.items = memory.items.column("rating_factors", _ITEM)
-        self.totals = memory.array("rating_factors.totals", np.zeros(5))
+        self.items = memory.items.column(self.name, np.dtype([("halves", ITEM, (self.halves,))]))
+        self.totals = memory.array(f"{self.name}.totals", np.zeros(5))
         self.pool = Pool(memory, self.name)
 
     def learn(self, batch: Batch) -> None:
@@ -50,33 +55,76 @@ class RatingFactors(Model):
         if rated.any():
             self.pool.add(steps["item"][rated])
             items, first, at = self.items, batch.first[rated], batch.at[rated]
-            _learn(items.values, items.changed, self.totals, batch.steps, first, at, self.config.seed)
+            users, owners = np.unique(batch.owners[rated], return_inverse=True)
+            sketches = self._item_sketches(), self._user_sketches(batch.counters.take(users))[owners]
+            _learn(self._rows, self.totals, *sketches, batch.steps, first, at, self.config.seed)
+            items.changed[steps["item"][rated]] = True
 
     def predict(self, queries: Queries, items: np.ndarray) -> np.ndarray:
-        """Each query's rating of its item (-1 if unknown), within the ratings seen; NaN before any rating."""
         if not self.totals[_COUNT]:
             return np.full(len(items), np.nan)
-        users = self._fold_in(queries)
-        vectors = self.items.values["vector"][items] * (items >= 0)[:, None]
+        users = queries.once(self._fold_in)
+        vectors = self._rows["vector"][self._halves(queries, items, np.arange(len(items) + 1))] * (items >= 0)[:, None]
         predicted = self.totals[_MEAN] + users[:, 0] + (users[:, 1:] * vectors).sum(axis=1)
         return predicted.clip(*self.config.rating_scale or self.totals[_LOWEST:])
 
     def offer(self, queries: Queries) -> list[Offer]:
         if not self.totals[_COUNT]:
             return []
-        users = self._fold_in(queries).astype(np.float32)
-        scores = users[:, 1:] @ self.items.values["vector"][self.pool.distinct()[0]].T
+        users, items = queries.once(self._fold_in)[:, 1:].astype(np.float32), self.pool.distinct()[0]
+        scores = users @ self._rows["vector"][self.halves * items].T
+        if len(sketches := self._item_sketches()) and len(split := np.flatnonzero(sketches[items])):
+            rows = self._halves(queries, np.tile(items[split], len(users)), np.arange(len(users) + 1) * len(split))
+            scores[:, split] = np.einsum("qk,qik->qi", users, self._rows["vector"][rows.reshape(len(users), -1)])
         return [self.pool.offer(scores, np.ones(len(queries), np.bool_), 10)]
 
     def describe(self, queries: Queries, candidates: Ragged, out: np.ndarray, evidence: np.ndarray) -> None:
         if self.totals[_COUNT]:
-            _describe(self.items.values, self.totals, self._fold_in(queries), *candidates, out, evidence)
+            rows = self._halves(queries, *candidates)
+            _describe(self._rows, self.totals, queries.once(self._fold_in), rows, candidates.starts, out, evidence)
 
     def explain(self, evidence: int) -> str:
-        return ("highly rated", "rated highly by people with your taste")[evidence]
+        return REASONS[evidence]
 
     def _fold_in(self, queries: Queries) -> np.ndarray:
-        return _fold_in_all(self.items.values, self.totals, *queries.taste)
+        sketches = self._item_sketches(), self._user_sketches(queries.users.counters), sketches_of(queries.context)
+        return _fold_in_all(self._rows, self.totals, *sketches, queries.recent, *queries.taste)
+
+    @property
+    def _rows(self) -> np.ndarray:
+        return self.items.values.view(ITEM)
+
+    def _halves(self, queries: Queries, items: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """The row of each item under its query's context."""
+        return _halves(self._item_sketches(), sketches_of(queries.context), items, starts)
+
+    def _item_sketches(self) -> np.ndarray:
+        """For each item, the sketch of the condition that splits it, or 0. Empty if items have one row."""
+        return np.zeros(0, np.int64)
+
+    def _user_sketches(self, counters: Ragged) -> np.ndarray:
+        """The same for the users with these counters."""
+        return np.zeros(len(counters.starts) - 1, np.int64)
+
+
+@kernel
+def _under(condition: int, context: int) -> bool:
+    """Whether a context holds a condition, going by their sketches."""
+    return condition != 0 and context & condition == condition
+
+
+@kernel
+def _half(splits: np.ndarray, item: int, context: int) -> int:
+    return 2 * item + _under(splits[item], context) if len(splits) and item >= 0 else item
+
+
+@kernel
+def _halves(splits: np.ndarray, contexts: np.ndarray, items: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    rows = np.empty(len(items), np.int32)
+    for query in range(len(contexts)):
+        for place in range(starts[query], starts[query + 1]):
+            rows[place] = _half(splits, items[place], contexts[query])
+    return rows
 
 
 @kernel
@@ -136,14 +184,37 @@ def _solve(system: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _fold_in_all(items: np.ndarray, totals: np.ndarray, taste: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def _gather(
+    steps: np.ndarray, splits: np.ndarray, split: int, context: int, but: int, rows: np.ndarray, ratings: np.ndarray
+) -> int:
+    """Fill in the rated `steps` that are on the same side of the user's `split` as `context`, but for one row."""
+    count = 0
+    for n in range(len(steps)):
+        step = steps[n]
+        rows[count], ratings[count] = _half(splits, step["item"], step["sketch"]), step["rating"]
+        wanted = not np.isnan(step["rating"]) and (rows[count] != but or but < 0)
+        count += wanted and _under(split, step["sketch"]) == _under(split, context)
+    return count
+
+
+@kernel
+def _fold_in_all(
+    items: np.ndarray,
+    totals: np.ndarray,
+    splits: np.ndarray,
+    user_splits: np.ndarray,
+    contexts: np.ndarray,
+    recent: np.ndarray,
+    taste: np.ndarray,
+    starts: np.ndarray,
+) -> np.ndarray:
     users = np.empty((len(starts) - 1, _USER_SIZE))
-    rows, ratings = np.empty(len(taste), np.int32), np.empty(len(taste), np.float32)
+    rows, ratings = np.empty(len(taste) + RECENT, np.int32), np.empty(len(taste) + RECENT, np.float32)
     for query in range(len(users)):
-        count = 0
-        for n in range(starts[query], starts[query + 1]):
-            rows[count], ratings[count] = taste[n]["item"], taste[n]["rating"]
-            count += not np.isnan(ratings[count])
+        if user_splits[query]:  # a taste has one rating of an item, and there may be one for each side
+            count = _gather(recent[query], splits, user_splits[query], contexts[query], -1, rows, ratings)
+        else:
+            count = _gather(taste[starts[query] : starts[query + 1]], splits, 0, 0, -1, rows, ratings)
         user = _fold_in(items, totals, rows[:count], ratings[:count])
         for k in range(_USER_SIZE):
             users[query, k] = user[k]
@@ -153,8 +224,9 @@ def _fold_in_all(items: np.ndarray, totals: np.ndarray, taste: np.ndarray, start
 @kernel
 def _learn(
     items: np.ndarray,
-    changed: np.ndarray,
     totals: np.ndarray,
+    splits: np.ndarray,
+    user_splits: np.ndarray,
     steps: np.ndarray,
     first: np.ndarray,
     at: np.ndarray,
@@ -163,17 +235,16 @@ def _learn(
     rows, ratings = np.empty(RECENT, np.int32), np.empty(RECENT, np.float32)
     gain = np.empty(_SIZE)
     for event in range(len(at)):
-        row, rating = steps[at[event]]["item"], steps[at[event]]["rating"]
+        context, rating = steps[at[event]]["sketch"], steps[at[event]]["rating"]
+        row = _half(splits, steps[at[event]]["item"], context)
         totals[_LOWEST] = min(totals[_LOWEST], rating) if totals[_COUNT] else rating
         totals[_HIGHEST] = max(totals[_HIGHEST], rating) if totals[_COUNT] else rating
         totals[_COUNT] += 1
         shift = rating - totals[_MEAN]
         totals[_MEAN] += shift / totals[_COUNT]
         totals[_SQUARES] += shift * (rating - totals[_MEAN])
-        count = 0
-        for n in range(at[event] - 1, max(first[event], at[event] - RECENT) - 1, -1):
-            rows[count], ratings[count] = steps[n]["item"], steps[n]["rating"]
-            count += not np.isnan(ratings[count]) and rows[count] != row
+        earlier = steps[max(first[event], at[event] - RECENT) : at[event]][::-1]
+        count = _gather(earlier, splits, user_splits[event], context, row, rows, ratings)
         user = _fold_in(items, totals, rows[:count], ratings[:count])
         vector, covariance = items[row]["vector"], items[row]["covariance"]
         if not items[row]["ratings"]:
@@ -182,7 +253,6 @@ def _learn(
                 covariance[k, k] = _ITEM_FACTOR_VARIANCE
                 vector[k] = _START * np.sqrt(12 * _variance(totals)) * (uniform(seed + row, k) - 0.5)
         items[row]["ratings"] += 1
-        changed[row] = True
         error = rating - totals[_MEAN] - user[0]
         spread = _NOISE + 1 / (1 / _USER_BIAS_VARIANCE + count / _NOISE)
         for i in range(_SIZE):

@@ -3,6 +3,7 @@
 from eddyrec.config import ModelConfig
 from eddyrec.errors import InputError
 from eddyrec.models.attributes import Attributes
+from eddyrec.models.autoencoders import ContentAutoencoder, RatingAutoencoder
 from eddyrec.models.base import Model
 from eddyrec.models.click_factors import ClickFactors
 from eddyrec.models.context import Context
@@ -11,30 +12,52 @@ from eddyrec.models.neighbours import Neighbours
 from eddyrec.models.popularity import Popularity
 from eddyrec.models.rating_factors import RatingFactors
 from eddyrec.models.sequence import Sequence
+from eddyrec.models.splitting.model import Splitting
+from eddyrec.models.svd.clusters import Clusters, ClustersKnn
+from eddyrec.models.svd.descent import Svd, SvdPlusPlus
+from eddyrec.models.svd.incremental import IncrementalSvd
+from eddyrec.models.symbolic.collaborative import Hmbf, KnnCollaborative, Smcf
+from eddyrec.models.symbolic.content import Cmbf, KnnContent
 from eddyrec.models.taste import WindowTaste
 from eddyrec.models.trained import Trained
 
-MODELS: dict[str, type[Model]] = {
-    model.name: model
-    for model in (
-        Popularity,
-        Neighbours,
-        WindowTaste,
-        Context,
-        ClickFactors,
-        RatingFactors,
-        Attributes,
-        Habits,
-        Sequence,
-    )
-}
+DEFAULT = "default"  # in the setting `models`, this stands for the first group
+
+_DEFAULTS: tuple[type[Model], ...] = (
+    Popularity,
+    Neighbours,
+    WindowTaste,
+    Context,
+    ClickFactors,
+    RatingFactors,
+    Attributes,
+    Habits,
+    Sequence,
+    Splitting,
+    IncrementalSvd,
+    Cmbf,
+)
+_OTHERS: tuple[type[Model], ...] = (
+    Svd,
+    SvdPlusPlus,
+    Clusters,
+    ClustersKnn,
+    Hmbf,
+    Smcf,
+    KnnCollaborative,
+    KnnContent,
+    RatingAutoencoder,
+    ContentAutoencoder,
+)
+MODELS = {model.name: model for model in _DEFAULTS + _OTHERS}
 
 
 def enabled(config: ModelConfig) -> list[type[Model]]:
     """The models that `config` asks for, in a fixed order."""
-    if unknown := sorted(set(config.models or ()) - set(MODELS)):
+    if unknown := sorted(set(config.models) - {DEFAULT, *MODELS}):
         raise InputError(f"There is no model called {unknown[0]!r}. The models are: {', '.join(MODELS)}.")
-    return [model for name, model in MODELS.items() if config.models is None or name in config.models]
+    defaults = _DEFAULTS if DEFAULT in config.models else ()
+    return [model for name, model in MODELS.items() if name in config.models or model in defaults]
 
 
 def trained(config: ModelConfig) -> list[type[Trained]]:

@@ -105,7 +105,7 @@ class Sequence(Trained):
         """Which queries have a history, and for those the network's states and its scores for the shortlist."""
         network, asked = self.fitted, queries.recent["count"][:, 0] > 0
         steps, starts = _oldest_first(queries.recent[asked])
-        inputs = step_inputs(steps, starts, queries.events[asked], queries.now[asked], self.config.window_days)
+        inputs = step_inputs(steps, starts, queries.users.events[asked], queries.now[asked], self.config.window_days)
         keys = np.where(steps["item"] < 0, 0, self.memory.items.keys.values[steps["item"]])
         states = network.states(keys, inputs, starts[:-1], starts[1:])
         return asked, states, states @ network.vectors[1 : _SHORTLIST + 1].T + network.biases[1 : _SHORTLIST + 1]

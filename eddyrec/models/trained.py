@@ -20,14 +20,18 @@ class Histories:
     steps: Ragged  # STEP, oldest first: window rows, and then the latest events one by one
     events: np.ndarray  # how many each user has had in all
     user_keys: np.ndarray
+    traits: Ragged
     cutoff: int = 0
 
     def owners(self, steps: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.steps.starts, steps, "right") - 1
 
     def take(self, users: np.ndarray) -> "Histories":
-        steps = self.steps.cut(self.steps.starts[users], self.steps.starts[users + 1])
-        return Histories(steps, self.events[users], self.user_keys[users], self.cutoff)
+        parts = self.steps.take(users), self.events[users], self.user_keys[users], self.traits.take(users)
+        return Histories(*parts, self.cutoff)
+
+    def lack_of_ratings(self) -> str:
+        return "There are no ratings." if np.isnan(self.steps.values["rating"]).all() else ""
 
     def around(self, steps: np.ndarray) -> tuple["Histories", np.ndarray]:
         """Only the users who own `steps`, and where those steps are then."""
@@ -57,6 +61,10 @@ class Trained(Model):
 
     def learn(self, batch: Batch) -> None:
         """New events reach the model through the queries."""
+
+    def lacks(self, histories: Histories) -> str:
+        """Why this model has no use for such a log, if it has none."""
+        return ""
 
     @staticmethod
     @abstractmethod

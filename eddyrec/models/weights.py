@@ -9,6 +9,8 @@ from eddyrec.models.jit import kernel
 from eddyrec.models.tables import Memory
 
 MAX_RATING = 1000
+CLICK_STARS = 4.0  # the level of an event with no rating, unless it is a dislike
+LIKED_STARS = 3.75
 _DISLIKE_BELOW = 0.3  # of the way up the scale: one or two stars of five, up to 2 of 10
 
 
@@ -21,12 +23,32 @@ class Weights:
         self._types = keys_of(config.type_weights).astype(np.uint32)
         self._type_weights = np.array(list(config.type_weights.values()), np.float32)
         self._histogram = memory.array("ratings.histogram", np.zeros(2 * MAX_RATING + 1, np.int64))
+        self._sum = memory.array("ratings.sum", np.zeros(2))  # and their number
         self._events = memory.array("ratings.events", np.zeros(1, np.int64))
 
     def observe(self, ratings: np.ndarray) -> None:
         """Note which ratings are in use; NaN is no rating."""
         self._events += len(ratings)
-        np.add.at(self._histogram, np.floor(ratings[~np.isnan(ratings)]).astype(np.int64) + MAX_RATING, 1)
+        ratings = ratings[~np.isnan(ratings)]
+        self._sum += ratings.sum(dtype=np.float64), len(ratings)
+        np.add.at(self._histogram, np.floor(ratings).astype(np.int64) + MAX_RATING, 1)
+
+    @property
+    def rated(self) -> bool:
+        return bool(self._sum[1])
+
+    def stars(self, ratings: np.ndarray) -> np.ndarray:
+        """Ratings on a scale of 1 to 5."""
+        low, high = self.scale()
+        return (1 + 4 * (ratings - low) / (high - low)).clip(1, 5)
+
+    def ratings(self, stars: np.ndarray) -> np.ndarray:
+        """The reverse of `stars`."""
+        low, high = self.scale()
+        return low + (stars.clip(1, 5) - 1) * (high - low) / 4
+
+    def mean_stars(self) -> float:
+        return float(self.stars(self._sum[0] / self._sum[1])) if self.rated else 3.0
 
     def scale(self) -> tuple[float, float]:
         """The lowest and highest rating. One in a hundred may lie outside, so that a stray value changes nothing."""
@@ -36,6 +58,14 @@ class Weights:
         """ROW or WINDOW values as STEP values."""
         items, merged = self._items.find(rows["item"]), rows.dtype != ROW
         return _steps(rows.view(ROW), merged, items, self._types, self._type_weights, *self.scale())
+
+
+@kernel
+def stars_of(rating: float, weight: float, low: float, high: float) -> float:
+    """An opinion from 1 to 5: a rating on the scale from `low` to `high`, or else a click or a dislike."""
+    if np.isnan(rating):
+        return 1.0 if weight < 0 else CLICK_STARS
+    return min(max(1 + 4 * (rating - low) / (high - low), 1.0), 5.0)
 
 
 @kernel
@@ -75,7 +105,7 @@ def _steps(
             height = min(max((row["rating"] - low) / (high - low), 0.0), 1.0)
             weight *= 2 * height - 1 if height < _DISLIKE_BELOW else 0.5 + 0.7 * height
         step["ts"], step["item"], step["weight"] = row["ts"], items[n], weight
-        step["rating"], step["count"] = row["rating"], row["count"]
+        step["rating"], step["count"], step["sketch"] = row["rating"], row["count"], row["sketch"]
         # A window row keeps its frequency where an event has its session.
         step["session"], step["events"] = 0 if merged else row["session"], row["session"] if merged else 1
     return steps

@@ -64,7 +64,7 @@ def _merge(windows: np.ndarray, periods: np.ndarray) -> np.ndarray:
     if not len(windows):
         return windows
     keys = np.stack([windows["type"], np.isnan(windows["rating"]), windows["item"], periods])
-    order = np.lexsort((windows["rating"], windows["ts"], *keys))
+    order = np.lexsort((windows["sketch"], windows["rating"], windows["ts"], *keys))
     windows, keys = windows.take(order), keys[:, order]
     ends = np.flatnonzero(np.append((keys[:, 1:] != keys[:, :-1]).any(axis=0), True))
     rows = windows.take(ends)

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from eddyrec.models.arrays import WINDOW, Ragged, keys_of, starts_of
-from eddyrec.models.base import STEP
+from eddyrec.models.arrays import WINDOW, Ragged, starts_of
 from eddyrec.models.ensemble import Ensemble
 from eddyrec.models.trained import Histories
 from eddyrec.models.windows import as_windows
@@ -19,15 +18,15 @@ Chunks = Iterable[tuple[Sequence[str], StoredUsers]]
 
 def read_histories(ensemble: Ensemble, chunks: Chunks) -> Histories:
     """The latest rows of the users who were active last, about MAX_ROWS. The order of `chunks` makes no difference."""
-    parts, rows = [Histories(Ragged(np.empty(0, STEP), starts_of([])), *np.empty((2, 0), np.int64))], 0
-    for user_ids, users in chunks:
-        parts.append(_read(ensemble, user_ids, users))
+    parts, rows = [_read(ensemble, StoredUsers(np.empty(0, np.int64), [], []))], 0
+    for _, users in chunks:
+        parts.append(_read(ensemble, users))
         if (rows := rows + len(parts[-1].steps.values)) > MAX_ROWS:
             parts, rows = [_latest(parts)], 0
     return _latest(parts)
 
 
-def _read(ensemble: Ensemble, user_ids: Sequence[str], users: StoredUsers) -> Histories:
+def _read(ensemble: Ensemble, users: StoredUsers) -> Histories:
     profiles = unpack_profiles(users.profiles)
     archived = np.flatnonzero([archive is not None for archive in users.archives])
     archives = Ragged.join(
@@ -35,21 +34,19 @@ def _read(ensemble: Ensemble, user_ids: Sequence[str], users: StoredUsers) -> Hi
     )
     steps = ensemble.weights.steps(np.concatenate([archives.values, as_windows(profiles.recent.values)]))
     owners = np.concatenate(
-        [archived.repeat(archives.lengths), np.arange(len(user_ids)).repeat(profiles.recent.lengths)]
+        [archived.repeat(archives.lengths), np.arange(len(users.keys)).repeat(profiles.recent.lengths)]
     )
     order = np.lexsort((steps["ts"], owners))
     order = order[steps["item"][order] >= 0]
-    ends = np.searchsorted(owners[order], np.arange(len(user_ids) + 1))
+    ends = np.searchsorted(owners[order], np.arange(len(users.keys) + 1))
     kept = Ragged(steps.take(order), ends).cut(np.maximum(ends[:-1], ends[1:] - MAX_USER_ROWS), ends[1:])
-    return Histories(kept, profiles.events, keys_of(user_ids))
+    return Histories(kept, profiles.events, users.keys, profiles.traits)
 
 
 def _latest(parts: list[Histories]) -> Histories:
-    values = np.concatenate([part.steps.values for part in parts], dtype=STEP)
-    lengths, events, keys = (
-        np.concatenate(own) for own in zip(*((p.steps.lengths, p.events, p.user_keys) for p in parts), strict=True)
-    )
-    starts, users = starts_of(lengths), np.flatnonzero(lengths)
+    steps, traits = Ragged.chain([part.steps for part in parts]), Ragged.chain([part.traits for part in parts])
+    events, keys = np.concatenate([part.events for part in parts]), np.concatenate([part.user_keys for part in parts])
+    users = np.flatnonzero(steps.lengths)
     users = users[np.unique(keys[users], return_index=True)[1]]  # a scan of Redis may give a user twice
-    users = users[np.argsort(-values["ts"][starts[users + 1] - 1], kind="stable")]
-    return Histories(Ragged(values, starts), events, keys).take(users[starts_of(lengths[users])[:-1] < MAX_ROWS])
+    users = users[np.argsort(-steps.values["ts"][steps.starts[users + 1] - 1], kind="stable")]
+    return Histories(steps, events, keys, traits).take(users[starts_of(steps.lengths[users])[:-1] < MAX_ROWS])

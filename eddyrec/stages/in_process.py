@@ -8,7 +8,6 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Events
 from eddyrec.models.ensemble import Ensemble
-from eddyrec.models.rating_factors import RatingFactors
 from eddyrec.models.trained import Trained
 from eddyrec.stages import train
 from eddyrec.stages.histories import read_histories
@@ -81,8 +80,10 @@ class InProcess:
         ledgers, config = [self.versions.ledger(model.name) for model in self._trained], self.ensemble.config
         return min((min(train.training_due(own, config), train.review_due(own)) for own in ledgers), default=math.inf)
 
-    def predict_rating(self, user_id: str, item_key: int, context: np.ndarray | None = None) -> float:
+    def predict_rating(
+        self, user_id: str, item_key: int, context: np.ndarray | None, model: str | None = None
+    ) -> float:
         """NaN until a rating has been learned."""
         queries = ask(self.ensemble, self.users.read([user_id]), context)
         rows = self.ensemble.memory.items.find(np.array([item_key]))
-        return float(self.ensemble.model(RatingFactors).predict(queries, rows)[0])
+        return float(self.ensemble.predictor(model, context is not None).predict(queries, rows)[0])

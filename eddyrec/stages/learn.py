@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from eddyrec.models.arrays import Lessons, spans, widened
-from eddyrec.models.base import Batch
+from eddyrec.models.base import Batch, Users
 from eddyrec.models.blas import one_thread
 from eddyrec.models.ensemble import Described, Ensemble
 from eddyrec.models.jit import kernel, mix, uniform
@@ -46,6 +46,9 @@ def learn(ensemble: Ensemble, lessons: Lessons, on_scored: OnScored) -> None:
                 lessons.first[part],
                 lessons.at[part],
                 lessons.events_before[part],
+                lessons.user_keys[part],
+                lessons.owners[part],
+                lessons.counters,
                 ts,
                 freshness,
                 lessons.context[part],
@@ -67,7 +70,12 @@ def _test_and_train(
     queries = ensemble.queries(
         (steps, lessons.first[due], at),
         (archived, archive_starts[owners], archive_starts[owners + 1]),
-        lessons.events_before[due],
+        Users(
+            lessons.user_keys[due],
+            lessons.events_before[due],
+            lessons.counters.take(owners),
+            lessons.traits.take(owners),
+        ),
         context,
         requested,
         steps["ts"][at],

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eddyrec.config import ModelConfig
-from eddyrec.models.arrays import RECENT, WINDOW, Events, Lessons, Ragged, starts_of, widened
+from eddyrec.models.arrays import RECENT, WINDOW, Events, Lessons, Ragged, UserUpdates, keys_of, starts_of, widened
 from eddyrec.models.jit import kernel, uniform
 from eddyrec.models.profiles import Absorbed, Profiles, absorb
 from eddyrec.models.windows import as_windows, compact
@@ -67,6 +67,14 @@ def profile(events: Events, users: UserReader, config: ModelConfig, rate: float)
     return Profiled(changes, lessons, absorbed.fresh[order])
 
 
+def set_traits(updates: UserUpdates, users: UserReader) -> UserChanges:
+    """The new state of the users of `updates`. Each user's last update wins."""
+    lasts = {user_id: n for n, user_id in enumerate(updates.user_ids.tolist())}
+    updates = updates.take(np.array(list(lasts.values()), np.int64))
+    after = replace(unpack_profiles(users.profiles(updates.user_ids)), traits=updates.traits)
+    return UserChanges(updates.user_ids, keys_of(updates.user_ids), after.events, pack_profiles(after), {})
+
+
 def _lessons(
     events: Events,
     before: Profiles,
@@ -94,6 +102,8 @@ def _lessons(
     lessons = Lessons(
         rows=timelines.values,
         archives=Ragged(Ragged.join(carried, WINDOW).values, starts_of(lengths)),
+        counters=before.rating_counters(),
+        traits=before.traits,
         conditions=events.conditions,
         owners=owners,
         first=timelines.starts[owners],

@@ -3,7 +3,7 @@
 import numpy as np
 
 from eddyrec.models.arrays import WINDOW, Ragged
-from eddyrec.models.base import Queries
+from eddyrec.models.base import Queries, Users
 from eddyrec.models.blas import one_thread
 from eddyrec.models.candidates import top
 from eddyrec.models.ensemble import Ensemble
@@ -28,7 +28,7 @@ def ask(
     return ensemble.queries(
         spans[0],
         spans[1],
-        profiles.events,
+        Users(users.keys, profiles.events, profiles.rating_counters(), profiles.traits),
         profiles.context.padded() if context is None else context,
         np.full(count, context is not None),
         np.full(count, ensemble.clock.now) if now is None else now,
@@ -43,7 +43,7 @@ def rank(
     with one_thread():
         for low in range(0, len(users.profiles), _USERS_AT_ONCE):
             part = slice(low, low + _USERS_AT_ONCE)
-            some = StoredUsers(users.profiles[part], users.archives[part])
+            some = StoredUsers(users.keys[part], users.profiles[part], users.archives[part])
             queries = ask(ensemble, some, *(None if given is None else given[part] for given in (context, now)))
             lists += _lists(ensemble, queries, k)
     return lists
@@ -67,5 +67,5 @@ def _lists(ensemble: Ensemble, queries: Queries, k: int) -> list[RankedList]:
     ends = (best >= 0).sum(axis=1).cumsum().tolist()
     return [
         RankedList(version, items[low:high], shares[low:high], reasons[low:high])
-        for version, low, high in zip(queries.events.tolist(), [0, *ends], ends, strict=False)
+        for version, low, high in zip(queries.users.events.tolist(), [0, *ends], ends, strict=False)
     ]

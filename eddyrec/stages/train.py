@@ -86,7 +86,13 @@ def train(model: Trained, histories: Histories, versions: Versions, events: int,
     serving, previous = next(iter(_usable(model, versions)), (None, None))
     known, started, file = versions.ledger(model.name).versions, time.monotonic(), None
     version = Version(known[-1].number + 1 if known else 1, "training", events, ts)
+    if lack := model.lacks(histories):
+        # One record says so, however often it is found.
+        version.number -= bool(known) and known[-1].state == "skipped"
+        version.state, version.note = "skipped", lack
     versions.change(model.name, lambda ledger: ledger.record(version))
+    if lack:
+        return
     try:
         with one_thread():
             file = encode_file(_fit(model, histories, serving, previous, effort, version))

@@ -1,6 +1,6 @@
 """The item model in Redis: the learner's checkpoints, and the replicas that follow them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -84,3 +84,10 @@ class StoredModel:
             names.update(change.names)
             since = change.stamp
         return list(names) if since == latest else None
+
+
+def load_models(client: Redis, keys: Keys, config: ModelConfig, names: Sequence[str]) -> Ensemble:
+    """The catalogue and only these models, as of the latest checkpoint."""
+    stored = StoredModel(client, keys, config.model_copy(update={"models": tuple(names)}))
+    stored.follow()
+    return stored.ensemble

@@ -6,7 +6,7 @@ import numpy as np
 
 from eddyrec.models.arrays import keys_of
 from eddyrec.state.connection import Redis
-from eddyrec.state.heads import Head, Writes
+from eddyrec.state.heads import Head
 from eddyrec.state.keys import Keys
 from eddyrec.state.users import CHUNK_USERS, StoredUsers, UserChanges
 
@@ -23,6 +23,7 @@ class OwnedShards:
 
     def __init__(self, client: Redis, keys: Keys, shards: int, heads: Mapping[int, Head]) -> None:
         self._client, self._keys, self._shards, self._heads = client, keys, shards, heads
+        self.writes: dict[int, dict[str, dict[str, bytes | int]]] = {}  # what each shard is to commit
 
     def profiles(self, user_ids: np.ndarray) -> Sequence[bytes | None]:
         return self._read("users", user_ids)
@@ -40,22 +41,22 @@ class OwnedShards:
         found = np.empty(len(user_ids), object)
         for (shard, own), values, fence in zip(groups, replies[::2], replies[1::2], strict=True):
             self._heads[shard].verify(*fence)
+            if written := self.writes.get(shard, {}).get(self._keys.shard(shard, part)):
+                values = map(written.get, user_ids[own].tolist(), values)
             found[own] = np.fromiter(values, object, len(own))
         return list(found.tolist())
 
-    def writes(self, changes: UserChanges) -> dict[int, Writes]:
-        """What each shard commits: the new state, and a mark that says which version still needs a list."""
-        writes: dict[int, Writes] = {}
+    def write(self, changes: UserChanges) -> None:
+        """Note the new state, and a mark that says which version still needs a list. Later reads see it."""
         for shard, own in by_shard(changes.user_keys, self._shards):
             user_ids = changes.user_ids[own].tolist()
-            writes[shard] = {
-                self._keys.shard(shard, "users"): dict(zip(user_ids, changes.profiles[own].tolist(), strict=True)),
-                self._keys.shard(shard, "dirty"): dict(zip(user_ids, changes.versions[own].tolist(), strict=True)),
-                self._keys.shard(shard, "archives"): {
-                    user_id: changes.archives[user_id] for user_id in changes.archives.keys() & user_ids
-                },
+            parts = {
+                "users": zip(user_ids, changes.profiles[own].tolist(), strict=True),
+                "dirty": zip(user_ids, changes.versions[own].tolist(), strict=True),
+                "archives": ((user_id, changes.archives[user_id]) for user_id in changes.archives.keys() & user_ids),
             }
-        return writes
+            for part, fields in parts.items():
+                self.writes.setdefault(shard, {}).setdefault(self._keys.shard(shard, part), {}).update(fields)
 
 
 class Shards:
@@ -66,7 +67,8 @@ class Shards:
 
     def read(self, user_ids: Sequence[str]) -> StoredUsers:
         """Each user's profile and archive, as of one instant."""
-        groups = [(shard, own.tolist()) for shard, own in by_shard(keys_of(user_ids), self._shards)]
+        keys = keys_of(user_ids)
+        groups = [(shard, own.tolist()) for shard, own in by_shard(keys, self._shards)]
         pipeline = self._client.pipeline()
         for shard, own in groups:
             for part in ("users", "archives"):
@@ -74,7 +76,7 @@ class Shards:
         replies = pipeline.execute()
         places = np.argsort([n for _, own in groups for n in own]).tolist()
         profiles, archives = ([value for values in replies[n::2] for value in values] for n in range(2))
-        return StoredUsers([profiles[place] for place in places], [archives[place] for place in places])
+        return StoredUsers(keys, [profiles[place] for place in places], [archives[place] for place in places])
 
     def chunks(self) -> Iterator[tuple[list[str], StoredUsers]]:
         """All users, some at a time. A user may come twice."""

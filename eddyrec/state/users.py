@@ -1,8 +1,8 @@
 """How a user's state is encoded, and the store that holds it in memory.
 
 A profile is little-endian 64-bit words: the format in the low byte of the first and the number of events above it;
-four 16-bit section lengths, in words, in the second; then recent rows, context, counters and ids. An archive is the
-format as one word, then window rows.
+16-bit section lengths, in words, in the next two; then recent rows, context, counters, ids and traits. An archive is
+the format as one word, then window rows.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,26 +12,28 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from eddyrec.models.arrays import COUNTER, RECENT, ROW, WINDOW, Ragged, objects, starts_of
+from eddyrec.models.arrays import COUNTER, RECENT, ROW, WINDOW, Ragged, keys_of, objects, starts_of
 from eddyrec.models.jit import kernel
 from eddyrec.models.profiles import Profiles
 from eddyrec.models.windows import as_windows, compact
 from eddyrec.state.formats import VERSIONS, check_version
 
 CHUNK_USERS = 500
-_SECTIONS = (ROW, np.dtype("<i8"), COUNTER, np.dtype("<i8"))
-_EMPTY_PROFILE = np.array([VERSIONS["user"], 0], "<i8").tobytes()
+_SECTIONS = (ROW, np.dtype("<i8"), COUNTER, np.dtype("<i8"), np.dtype("<i8"))
+_COUNT, _HEADER_WORDS = len(_SECTIONS), 3
+_EMPTY_PROFILE = np.array([VERSIONS["user"], 0, 0], "<i8").tobytes()
 _ARCHIVE_HEADER = _EMPTY_PROFILE[:8]
 
 
 class StoredUsers(NamedTuple):
     """Users' encoded state; None where there is none."""
 
+    keys: np.ndarray
     profiles: Sequence[bytes | None]
     archives: Sequence[bytes | None]
 
 
-NOBODY = StoredUsers([None], [None])
+NOBODY = StoredUsers(np.zeros(1, np.int64), [None], [None])
 
 
 @dataclass
@@ -63,7 +65,7 @@ class MemoryUsers:
         return list(map(self.all_archives.get, user_ids))
 
     def read(self, user_ids: np.ndarray | Sequence[str]) -> StoredUsers:
-        return StoredUsers(self.profiles(user_ids), self.archives(user_ids))
+        return StoredUsers(keys_of(user_ids), self.profiles(user_ids), self.archives(user_ids))
 
     def chunks(self) -> Iterator[tuple[list[str], StoredUsers]]:
         """All users, some at a time."""
@@ -92,7 +94,7 @@ def unpack_profiles(stored: Sequence[bytes | None]) -> Profiles:
 
 def pack_profiles(profiles: Profiles) -> np.ndarray:
     """An array of bytes objects."""
-    sections = (profiles.recent, profiles.context, profiles.counters, profiles.ids)
+    sections = (profiles.recent, profiles.context, profiles.counters, profiles.ids, profiles.traits)
     words = np.concatenate([section.values.view(np.int64) for section in sections])
     lengths = np.stack([section.lengths * (section.values.itemsize // 8) for section in sections])
     packed, starts = _weave(profiles.events << 8 | VERSIONS["user"], words, lengths)
@@ -135,12 +137,12 @@ def _split(packed: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """Regroup profiles by section: the event counts, all words, and (sections, users + 1) starts."""
     users = len(bounds) - 1
     events, words = np.empty(users, np.int64), np.empty(len(packed), np.int64)
-    starts = np.empty((4, users + 1), np.int64)
-    read, filled = bounds[:-1] + 2, 0
-    for section in range(4):
+    starts = np.empty((_COUNT, users + 1), np.int64)
+    read, filled = bounds[:-1] + _HEADER_WORDS, 0
+    for section in range(_COUNT):
         for user in range(users):
             events[user], starts[section, user] = packed[bounds[user]] >> 8, filled
-            length = (packed[bounds[user] + 1] >> (16 * section)) & 0xFFFF
+            length = (packed[bounds[user] + 1 + section // 4] >> (section % 4 * 16)) & 0xFFFF
             if read[user] + length > bounds[user + 1]:
                 raise ValueError("A stored profile is shorter than its header says.")
             for n in range(length):
@@ -155,15 +157,15 @@ def _split(packed: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarr
 def _weave(firsts: np.ndarray, words: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The reverse of `_split`."""
     bounds = np.zeros(len(firsts) + 1, np.int64)
-    packed = np.zeros(len(words) + 2 * len(firsts), np.int64)
+    packed = np.zeros(len(words) + _HEADER_WORDS * len(firsts), np.int64)
     for user in range(len(firsts)):
         packed[bounds[user]] = firsts[user]
-        bounds[user + 1] = bounds[user] + 2 + lengths[:, user].sum()
-    write, taken = bounds[:-1] + 2, 0
-    for section in range(4):
+        bounds[user + 1] = bounds[user] + _HEADER_WORDS + lengths[:, user].sum()
+    write, taken = bounds[:-1] + _HEADER_WORDS, 0
+    for section in range(_COUNT):
         for user in range(len(firsts)):
             length = lengths[section, user]
-            packed[bounds[user] + 1] |= length << (16 * section)
+            packed[bounds[user] + 1 + section // 4] |= length << (section % 4 * 16)
             for n in range(length):
                 packed[write[user] + n] = words[taken + n]
             write[user] += length

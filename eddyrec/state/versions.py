@@ -20,7 +20,16 @@ KEPT_FILES = 3
 _KEPT_RECORDS = 20
 
 State = Literal[
-    "training", "serving", "promoted", "rejected", "failed", "interrupted", "rolled back", "damaged", "retired"
+    "training",
+    "serving",
+    "promoted",
+    "rejected",
+    "failed",
+    "skipped",
+    "interrupted",
+    "rolled back",
+    "damaged",
+    "retired",
 ]
 
 

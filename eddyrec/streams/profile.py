@@ -4,8 +4,9 @@ import time
 
 import numpy as np
 
-from eddyrec.models.arrays import Events
-from eddyrec.stages.profile import profile, sample_rate
+from eddyrec.models.arrays import Events, UserUpdates
+from eddyrec.stages.profile import profile, sample_rate, set_traits
+from eddyrec.state.heads import Head
 from eddyrec.state.shards import OwnedShards, by_shard
 from eddyrec.streams import wire
 from eddyrec.streams.backlog import Step
@@ -31,19 +32,20 @@ class Profile(FencedStage):
     def process(self, step: Step) -> Output:
         self.advance(step)
         heads = {partition[1]: self.heads[partition] for partition in step}
-        batches = self._admit(step)
-        if not any(map(len, batches)):
-            return Output(commits=[(head, {}) for head in heads.values()])
-        events, shards = Events.join(batches), self.settings.shards
-        users = OwnedShards(self.client, self.keys, shards, heads)
+        users, output = OwnedShards(self.client, self.keys, self.settings.shards, heads), Output()
+        if any(map(len, batches := self._admit(step, users))):
+            self._absorb(Events.join(batches), heads, users, output)
+        output.commits = [(head, users.writes.get(shard, {})) for shard, head in heads.items()]
+        return output
+
+    def _absorb(self, events: Events, heads: dict[int, Head], users: OwnedShards, output: Output) -> None:
+        shards = self.settings.shards
         sampled = np.mean([head.progress.counts.get("sampled", 0) for head in self.heads.values()]) * shards
         idle_s, self._stepped_at = min(time.monotonic() - self._stepped_at, 1), time.monotonic()
         spare = _SPARE_SAMPLES_PER_S * idle_s * len(self.heads) / shards / len(events)
         profiled = profile(events, users, self.settings.model, max(sample_rate(int(sampled)), spare))
-        lessons, writes = profiled.lessons, users.writes(profiled.changes)
-
-        output = Output(commits=[(head, writes.get(shard, {})) for shard, head in heads.items()])
-        output.send(self.topics.lessons, 0, lessons)
+        users.write(profiled.changes)
+        output.send(self.topics.lessons, 0, lessons := profiled.lessons)
         offered = np.bincount(events.user_keys % shards, minlength=shards)
         live = (events.rows["ts"] > time.time() * 1000 - _LIVE_MS) | (len(events) <= _QUIET_STEP_EVENTS)
         for shard, own in by_shard(lessons.user_keys, shards):
@@ -55,10 +57,12 @@ class Profile(FencedStage):
                 output.hints.append(Record(self.topics.changed, shard, wire.encode(waiting)))
         for shard, head in heads.items():
             head.progress.count("duplicate", int(offered[shard]))
-        return output
 
-    def _admit(self, step: Step) -> list[Events]:
-        """The events that their shards have not had, with their place in `step` as their origin."""
+    def _admit(self, step: Step, users: OwnedShards) -> list[Events]:
+        """The events that their shards have not had, with their place in `step` as their origin.
+
+        Users' new attributes go straight into `users`.
+        """
         batches = []
         for partition, chunk in step.items():
             head, source = self.heads[partition], self.source(partition)
@@ -66,6 +70,9 @@ class Profile(FencedStage):
                 events = wire.decode(record.value, wire.EVENTS)
                 # What route sent again after a crash is no duplicate of the producer's, so it is not counted as one.
                 new = head.marks.admit(events.origins)
+                if isinstance(events, UserUpdates):
+                    users.write(set_traits(events.take(new), users))
+                    continue
                 kept = new[head.marks.admit(events.file_origins.take(new))]
                 head.progress.count("duplicate", len(new) - len(kept))
                 events.origins = wire.origins(source, record.offset, np.arange(len(events)))

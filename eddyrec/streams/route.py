@@ -10,8 +10,9 @@ import numpy as np
 from eddyrec.config import FieldNames, Settings
 from eddyrec.errors import InputError
 from eddyrec.inputs.events import Refusals, accepted, check
-from eddyrec.inputs.items import read_items
+from eddyrec.inputs.items import read_items, read_users
 from eddyrec.inputs.records import decoder_for, parse, read_records
+from eddyrec.models.arrays import keys_of
 from eddyrec.state.connection import Redis
 from eddyrec.state.shards import by_shard
 from eddyrec.streams import wire
@@ -72,11 +73,11 @@ class Route(FencedStage):
 
     def process(self, step: Step) -> Output:
         output = Output(commits=[(self.heads[partition], {}) for partition in step])
-        items = {partition: chunk for partition, chunk in step.items() if partition[0] == self.topics.items}
-        if (lines := _Lines(items)).texts:
-            self._settle(lines, self._items(lines, output), "items_", output)
-        if (lines := _Lines({partition: chunk for partition, chunk in step.items() if partition not in items})).texts:
-            self._settle(lines, self._events(lines, output), "", output)
+        readers = {self.topics.items: ("items_", self._items), self.topics.users: ("users_", self._users)}
+        for topic, (kind, read) in (readers | {"": ("", self._events)}).items():
+            own = {place: chunk for place, chunk in step.items() if (place[0] if place[0] in readers else "") == topic}
+            if own and (lines := _Lines(own)).texts:
+                self._settle(lines, read(lines, output), kind, output)
         self.advance(step)
         return output
 
@@ -110,16 +111,29 @@ class Route(FencedStage):
         return wire.origins(sources[lines.places["partition"]], lines.places["offset"], lines.places["index"])
 
     def _items(self, lines: _Lines, output: Output) -> Refusals:
-        entries, undecoded = [], {}
-        for text, batched in zip(lines.texts, lines.batched, strict=True):
-            try:
-                entries.append(entry := parse(text, _ENTRIES))
-                if not batched and self.settings.fields.item in entry:
-                    entry["item"] = entry.pop(self.settings.fields.item)
-            except InputError as error:
-                undecoded[len(entries)] = str(error)
-                entries.append({})
+        entries, undecoded = self._entries(lines, "item")
         updates, refusals = read_items(entries)
         updates.origins = self._origins(lines)
         output.send(self.topics.lessons, 0, updates.take(accepted(len(updates), refusals)))
         return refusals | undecoded
+
+    def _users(self, lines: _Lines, output: Output) -> Refusals:
+        entries, undecoded = self._entries(lines, "user")
+        updates, refusals = read_users(entries)
+        updates.origins = self._origins(lines)
+        updates = updates.take(accepted(len(updates), refusals))
+        for shard, own in by_shard(keys_of(updates.user_ids), self.settings.shards):
+            output.send(self.topics.by_user, shard, updates.take(own))
+        return refusals | undecoded
+
+    def _entries(self, lines: _Lines, field: str) -> tuple[list[dict[str, Any]], Refusals]:
+        entries, undecoded, own_name = [], {}, getattr(self.settings.fields, field)
+        for text, batched in zip(lines.texts, lines.batched, strict=True):
+            try:
+                entries.append(entry := parse(text, _ENTRIES))
+                if not batched and own_name in entry:
+                    entry[field] = entry.pop(own_name)
+            except InputError as error:
+                undecoded[len(entries)] = str(error)
+                entries.append({})
+        return entries, undecoded

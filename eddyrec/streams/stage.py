@@ -8,13 +8,13 @@ from typing import ClassVar, NamedTuple
 
 from eddyrec.config import Settings
 from eddyrec.errors import FencedError, StateError
-from eddyrec.models.arrays import Events, ItemUpdates, Lessons, keys_of
+from eddyrec.models.arrays import keys_of
 from eddyrec.state.connection import Redis
 from eddyrec.state.heads import Head, Heads, Writes
 from eddyrec.state.keys import Keys
 from eddyrec.streams.backlog import Step
 from eddyrec.streams.topics import Admin, Partition, Topics
-from eddyrec.streams.wire import encode_parts
+from eddyrec.streams.wire import Message, encode_parts
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Output:
     commits: list[tuple[Head, Writes]] = field(default_factory=list)
     hints: list[Record] = field(default_factory=list)  # losing one costs time, never data
 
-    def send(self, topic: str, partition: int, message: Events | Lessons | ItemUpdates) -> None:
+    def send(self, topic: str, partition: int, message: Message) -> None:
         if len(message):
             self.records += [Record(topic, partition, part) for part in encode_parts(message)]
 

@@ -21,6 +21,7 @@ class Status(msgspec.Struct):
     lag_events: int  # published and not yet learned; a batch that route has not read counts as one
     lag_by_stage: dict[str, int]
     items_rejected: int
+    users_rejected: int
     users: int
     items: int
     lists_pending: int  # users whose list is behind their latest event, or far behind the item model
@@ -70,6 +71,7 @@ def read_status(settings: Settings, client: Redis, admin: Admin) -> Status:
         lag_events=sum(lag.values()),
         lag_by_stage=lag,
         items_rejected=counts["items_rejected"],
+        users_rejected=counts["users_rejected"],
         users=sum(own.users for own in lists),
         items=counts["items"],
         lists_pending=sum(own.users if own.outgrown(counts["learned"]) else own.dirty for own in lists),

@@ -23,14 +23,16 @@ logging.getLogger("kafka").addHandler(logging.NullHandler())
 
 class Topics:
     def __init__(self, settings: Settings) -> None:
-        self.events, self.items, self.dead, self.by_user, self.lessons, self.changed = (
-            f"{settings.prefix}.{name}" for name in ("events", "items", "dead", "by-user", "lessons", "changed")
+        self.events, self.items, self.users, self.dead, self.by_user, self.lessons, self.changed = (
+            f"{settings.prefix}.{name}"
+            for name in ("events", "items", "users", "dead", "by-user", "lessons", "changed")
         )
-        self.inputs = list(dict.fromkeys([self.events, *settings.topics, self.items]))
+        self.inputs = list(dict.fromkeys([self.events, *settings.topics, self.items, self.users]))
         internal: dict[str, Any] = {"retention.ms": 7 * _DAY_MS, "max.message.bytes": MAX_INTERNAL_RECORD_BYTES}
         inputs: tuple[int, dict[str, Any]] = (_EVENT_PARTITIONS, {"retention.ms": 30 * _DAY_MS})
         self.layout: dict[str, tuple[int, dict[str, Any]]] = dict.fromkeys(self.inputs, inputs) | {
             self.items: (1, {"retention.ms": -1}),
+            self.users: (1, {"retention.ms": -1}),
             # Dead letters are keyed by their origin, so compaction removes those sent twice around a crash.
             self.dead: (1, internal | {"retention.ms": 30 * _DAY_MS, "cleanup.policy": "compact,delete"}),
             self.by_user: (settings.shards, internal),

@@ -18,7 +18,7 @@ from eddyrec.models.quality import Figures
 from eddyrec.models.trained import Histories, Trained
 from eddyrec.stages import train
 from eddyrec.stages.histories import read_histories
-from eddyrec.state.checkpoints import StoredModel
+from eddyrec.state.checkpoints import load_models
 from eddyrec.state.connection import Redis
 from eddyrec.state.heads import Heads
 from eddyrec.state.keys import Keys
@@ -111,13 +111,10 @@ class Trainer:
 
     def _read(self) -> tuple[Ensemble, Histories]:
         """The catalogue and the histories. Users come in no order, so those read in time are a fair sample."""
-        stored = StoredModel(self._client, self._keys, self._settings.model.model_copy(update={"models": self._names}))
-        stored.follow()
+        ensemble = load_models(self._client, self._keys, self._settings.model, self._names)
         deadline = time.monotonic() + self._settings.train_budget_s
         chunks = Shards(self._client, self._keys, self._settings.shards).chunks()
-        return stored.ensemble, read_histories(
-            stored.ensemble, takewhile(lambda _: time.monotonic() < deadline, chunks)
-        )
+        return ensemble, read_histories(ensemble, takewhile(lambda _: time.monotonic() < deadline, chunks))
 
     def _keep_lease(self) -> None:
         while True:

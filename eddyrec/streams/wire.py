@@ -6,7 +6,7 @@ import lz4.block
 import msgspec
 import numpy as np
 
-from eddyrec.models.arrays import ORIGIN, ROW, WINDOW, Events, ItemUpdates, Lessons, objects
+from eddyrec.models.arrays import COUNTER, ORIGIN, ROW, WINDOW, Events, ItemUpdates, Lessons, UserUpdates, objects
 from eddyrec.state.formats import VERSIONS, check_version
 from eddyrec.streams.topics import MAX_INTERNAL_RECORD_BYTES
 
@@ -16,7 +16,9 @@ MAX_BATCH_BYTES = 1_000_000
 _INDEX_BITS = 20  # a position is a record's offset, then the index within the record
 
 _OVERHEAD_BYTES = 1000  # of a record and its batch
-_DTYPES = [np.dtype(object), np.dtype("<i8"), ROW, WINDOW, ORIGIN]
+_DTYPES = [np.dtype(object), np.dtype("<i8"), ROW, WINDOW, ORIGIN, COUNTER]
+
+Message = Events | Lessons | ItemUpdates | UserUpdates
 
 
 def _encode_array(array: np.ndarray) -> Any:
@@ -30,7 +32,9 @@ def _decode_array(_: type, encoded: Any) -> np.ndarray:
 
 
 _ENCODER = msgspec.msgpack.Encoder(enc_hook=_encode_array)
-EVENTS = msgspec.msgpack.Decoder(Events, dec_hook=_decode_array)
+EVENTS: msgspec.msgpack.Decoder[Events | UserUpdates] = msgspec.msgpack.Decoder(
+    Events | UserUpdates, dec_hook=_decode_array
+)
 LESSONS: msgspec.msgpack.Decoder[Lessons | ItemUpdates] = msgspec.msgpack.Decoder(
     Lessons | ItemUpdates, dec_hook=_decode_array
 )
@@ -43,11 +47,11 @@ def origins(sources: np.ndarray | int, offsets: np.ndarray | int, indices: np.nd
     return found
 
 
-def encode(message: Events | Lessons | ItemUpdates | list[str]) -> bytes:
+def encode(message: Message | list[str]) -> bytes:
     return bytes([VERSIONS["wire"]]) + lz4.block.compress(_ENCODER.encode(message))
 
 
-def encode_parts(message: Events | Lessons | ItemUpdates) -> list[bytes]:
+def encode_parts(message: Message) -> list[bytes]:
     """Records that each fit the internal topics. They keep every source in order, as the receiver's marks need."""
     if len(message) < 2**_INDEX_BITS and len(record := encode(message)) < MAX_INTERNAL_RECORD_BYTES - _OVERHEAD_BYTES:
         return [record]

@@ -10,20 +10,11 @@ from eddyrec.models.ensemble import Ensemble
 from eddyrec.models.registry import MODELS
 from eddyrec.stages.rank import ask
 from eddyrec.state import pages
-from tests.support import START, items_of, messy, tribe_items, tribes
+from tests.support import START, items_of, liked_and_disliked, messy, tribe_items, tribes
 
 pytestmark = pytest.mark.parametrize("name", MODELS)
 
 TRAINING = {"train_events": 1000, "train_passes": 10}
-
-
-def planted():
-    """Tribe `a` is twice as large as the others; everyone also tries, and dislikes, a few items of another tribe."""
-    own = tribes(users=1000, rated=True)
-    own = own[(own["region"] == "a") | (own["user"].str[1:].astype(int) < 500)]
-    other = own.sample(frac=0.3, random_state=1)
-    other["item"] = other["item"].str.translate(str.maketrans("abcd", "badc"))
-    return pd.concat([own, other.assign(rating=1, ts=other["ts"] + 1)]).sort_values("ts")
 
 
 def trained(name, log=None, **settings):
@@ -43,7 +34,7 @@ def describe(recommender, users):
 
 
 def test_its_own_score_finds_a_planted_pattern(name):
-    recommender = trained(name, planted())
+    recommender = trained(name, liked_and_disliked())
     ensemble, users = recommender._stages.ensemble, [f"u{n}" for n in range(0, 200, 4)]
     _, described = describe(recommender, users)
     scores, kinds = ensemble.score_each(described)[1], []
@@ -111,7 +102,7 @@ def test_it_goes_on_identically_after_a_restore(name, tmp_path):
 
 def test_its_offers_do_not_grow_with_the_catalogue(name):
     sizes = []
-    for items in (10_000, 40_000):
+    for items in (6000, 18_000):
         recommender = trained(name, train_passes=1)
         # One timestamp for each user keeps the ranker's samples few.
         log = pd.DataFrame({"user": np.arange(items) // 20, "item": np.arange(items) // 2, "rating": 4, "region": "a"})

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eddyrec import ModelConfig, Recommender
-from eddyrec.models import context, popularity, ranker
+from eddyrec.models import conditions, popularity, ranker
 from eddyrec.models.arrays import Ragged, starts_of
 from eddyrec.models.base import TASTE, Feature, Offer
 from eddyrec.models.candidates import choose, top
@@ -15,7 +15,7 @@ from eddyrec.models.clock import Clock
 from eddyrec.models.slots import add_shares, bump, slots_dtype
 from eddyrec.models.tables import Memory, Table
 from eddyrec.models.weights import Weights
-from tests.support import START, checked, messy
+from tests.support import START, checked, histograms, messy
 
 seeds = st.integers(0, 10**6)
 
@@ -99,16 +99,16 @@ def test_item_counters_equal_a_group_by():
     split = log[log["device"] != ""].groupby(["item", "device", "rating"]).size()
     expected = {(item, None, None if rating < 0 else rating): n for (item, rating), n in overall.items()}
     expected |= {(item, ("device", own), None if rating < 0 else rating): n for (item, own, rating), n in split.items()}
-    assert recommender._stages.ensemble.model(context.Context).histograms() == expected
+    assert histograms(recommender) == expected
 
 
 def test_a_field_with_endless_values_leaves_room_for_the_others():
     recommender = Recommender()
     recommender.learn(pd.DataFrame({"user": "u", "item": "i", "address": range(3000), "ts": START}))
     recommender.learn([{"user": "u", "item": "i", "device": "phone"}])
-    histograms = recommender._stages.ensemble.model(context.Context).histograms()
-    assert len(histograms) == 1 + context.MAX_VALUES + 1
-    assert histograms["i", ("device", "phone"), None] == 1
+    found = histograms(recommender)
+    assert len(found) == 1 + conditions.MAX_VALUES + 1
+    assert found["i", ("device", "phone"), None] == 1
 
 
 def test_one_users_clock_does_not_move_the_streams():
@@ -163,7 +163,11 @@ def test_beyond_the_trained_range_only_rules_and_untried_features_count():
     rng = np.random.default_rng(0)
     features = [Feature("plain", 1.0), Feature("rule", 2.0, rule=True), Feature("untried", 3.0)]
     network = ranker.Ranker(Memory(), features, seed=0)
-    seen = rng.random((3, 4000), np.float32) * np.array([[1], [1], [0]], np.float32)
-    network.train(seen, starts_of([10] * 400), (np.arange(4000) % 10 == 0).astype(np.float32))
+    seen = rng.random((3, 4800), np.float32) * np.array([[1], [1], [0]], np.float32)
+    network.train(seen, starts_of([10] * 480), (np.arange(4800) % 10 == 0).astype(np.float32))
     scores = network.score(np.array([[5, 5, 5], [6, 5, 5], [5, 6, 5], [5, 5, 6]], np.float32).T.copy())
     assert scores[1:] - scores[0] == pytest.approx([0, 2, 3], abs=1e-4)
+    network.train(rng.random((3, 80), np.float32), starts_of([10] * 8), (np.arange(80) % 10 == 0).astype(np.float32))
+    assert np.diff(network.score(np.array([[0.5, 0.5], [0.5, 0.5], [0.2, 0.8]], np.float32))) == pytest.approx(
+        1.8, abs=0.01
+    )

@@ -66,7 +66,7 @@ def test_the_streams_windows_equal_the_batch_result_with_late_events():
     for part in np.array_split(np.random.default_rng(0).permutation(len(log)), 20):
         recommender.learn(log.iloc[part])
     for user, own in log.groupby("user"):
-        stored = user_state(*(part[0] for part in recommender._stages.users.read([user])), window_days=7)
+        stored = user_state(*(part[0] for part in recommender._stages.users.read([user])[1:]), window_days=7)
         assert stored.windows.tobytes() == compact(as_windows(checked(own).rows), 7).tobytes()
 
 

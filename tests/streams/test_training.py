@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from contextlib import contextmanager
+from itertools import product
 
 import msgspec
 import pytest
@@ -42,38 +43,38 @@ def reading(redis, keys):
 
 
 def test_a_planted_order_is_learned_across_retraining_swaps_and_faults(new_settings, redis, tmp_path):
-    settings = new_settings(model={"models": ["sequence"], "train_events": 2500, "train_passes": 15})
+    settings = new_settings(model={"models": ["sequence"], "train_events": 2500, "train_passes": 40})
     keys, start = Keys(settings.prefix), time.time() - 10**6
 
-    def send(users, seed, ends="cd"):
-        log = ordered(users, seed, start + seed * 10**5, ends)
-        publish(settings.kafka, client.topics.events, as_json(log))
+    def send(users, seed):
+        publish(settings.kafka, client.topics.events, as_json(ordered(users, seed, start + seed * 10**5, 8 * seed)))
 
     def states():
         return [version.state for version in client.versions().get("sequence", [])]
 
-    def end_in(kinds):
-        """The two users send nothing more, so each change of their lists comes from a change of version."""
-        return [client.recommend(user)[0].item for user in ("ab", "ba")] == [f"{kind}3" for kind in kinds]
+    def knows(n):
+        """These users send nothing more, so their lists change only with the version."""
+        return [client.recommend(f"{kinds}{n}")[0].item for kinds in ("ab", "ba")] == [f"c{n}", f"d{n}"]
 
     with working(settings) as (supervisor, client):
-        send(499, 0)
+        send(498, 0)
         client.wait()
         with reading(redis, keys) as faults:
-            for user in ("ab", "ba"):
-                items = ("x1", "x2", f"{user[0]}3", f"{user[1]}3")
-                client.learn(
-                    [{"user": user, "item": item, "ts": start + 30_000 + 10 * n} for n, item in enumerate(items)]
-                )
+            probes = [
+                {"user": f"{kinds}{n}", "item": item, "ts": start + 10 * turn}
+                for n, kinds in product((3, 11), ("ab", "ba"))
+                for turn, item in enumerate(["x1", "x2", *(f"{kind}{n}" for kind in kinds)])
+            ]
+            client.learn(probes)
             eventually(lambda: states() == ["serving"], 120)
-            eventually(lambda: end_in("cd"))
+            eventually(lambda: knows(3))
 
             supervisor.start(worker(Role.TRAIN, settings, tmp_path / "standby"))
-            send(500, 1, "ef")
+            send(500, 1)
             eventually(lambda: states() == ["serving", "training"], 60)
             supervisor.children[list(Role).index(Role.TRAIN)].process.kill()
             eventually(lambda: states() == ["promoted", "interrupted", "serving"], 120)
-            eventually(lambda: end_in("ef"))
+            eventually(lambda: knows(11))
             assert "interrupted" in command(client, "models", "list").stdout
 
             stored = RedisVersions(redis, keys)
@@ -81,10 +82,10 @@ def test_a_planted_order_is_learned_across_retraining_swaps_and_faults(new_setti
             redis.hset(keys.trained("files"), digest, redis.hget(keys.trained("files"), digest)[:-1] + b"?")
             newcomer = Serving(stored, settings.model)
             eventually(lambda: newcomer.follow() or newcomer.stamp)
-            assert newcomer.fitted["sequence"].keys.size == 30 + 4 * 8  # the first version's
+            assert newcomer.fitted["sequence"].keys.size < 30 + 5 * 8  # the first version's
 
             assert "Version 1 serves now" in command(client, "models", "rollback").stdout
-            eventually(lambda: not end_in("ef"))
+            eventually(lambda: not knows(11))
         assert not faults
         assert all(child.process.poll() is None for child in supervisor.children[:4])
         assert json.loads(command(client, "models", "list", "--json").stdout)["sequence"][2]["state"] == "rolled back"

@@ -1,0 +1,1 @@
+"""Item and user splitting: where context changes ratings, an item or a user becomes two."""

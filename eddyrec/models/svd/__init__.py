@@ -1,0 +1,1 @@
+"""The SVD family, and the ensemble of clusters that builds on it."""

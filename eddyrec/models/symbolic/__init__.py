@@ -1,0 +1,1 @@
+"""Modal symbolic profiles, and the nearest-neighbour methods that they are compared with."""
