@@ -46,14 +46,21 @@ def main() -> None:
     pairs = [(own["user"], own["item"], own.get("rating", 1)) for own in log[:100_000].to_dict("records")]
     warm_up(ModelConfig())
     ours, river = Recommender(), reco.BiasedMF(n_factors=10, seed=0)
+    started = time.perf_counter()
+    ours.learn(log[:-_SINGLE])
+    seconds, training_s = (
+        time.perf_counter() - started,
+        sum(own.seconds for each in ours.versions().values() for own in each),
+    )
     figures = {
-        "learn_batch": per_second(len(log) - _SINGLE, lambda: ours.learn(log[:-_SINGLE])),
+        "learn_batch_without_training": round((len(log) - _SINGLE) / (seconds - training_s)),
         "learn_one": per_second(_SINGLE, lambda: [ours.learn([event]) for event in last]),
         "lists_batch": per_second(len(users), lambda: ours.recommend_many(users)),
         "lists_one": per_second(len(users[:_SINGLE]), lambda: [ours.recommend(user) for user in users[:_SINGLE]]),
         "river_learn_one": per_second(len(pairs), lambda: [river.learn_one(*own) for own in pairs]),
     }
-    print(json.dumps({"per_second": figures, "peak_rss_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10}))
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    print(json.dumps({"per_second": figures, "training_s": round(training_s), "peak_rss_mb": peak_mb}))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from eddyrec.state.users import NOBODY, MemoryUsers
 
 
 def warm_up(config: ModelConfig, role: str = Role.RANK, fitted: dict[str, Any] | None = None) -> None:
-    """Run a few made-up events through the stages, up to `role`. Compiling takes a minute; after that it is cached."""
+    """Run a few made-up events through the stages, up to `role`. Compiling is slow; after that it is cached."""
     records = [
         b'{"user":"%d","item":"%d","ts":%d,"rating":%d,"id":%d,"context":{"a":%d}}'
         % (n % 5, n % 23, n, 1 + n % 5, n, n % 2)

@@ -172,11 +172,12 @@ def test_a_new_item_reaches_those_who_like_its_kind_until_it_is_chosen_or_old(re
 
     recommender.add_items(tribe_items())
     recommender.add_items([{"item": f"new{n}", "kind": kind} for n, kind in enumerate("bbc")])
+    recommender.add_items([{"item": f"draft{n}", "kind": "c", "hidden": True} for n in range(8)])
     assert [reached(f"new{n}") for n in range(3)] == [{1}, {1}, {2}]
     assert "new, and like what you chose (kind: c)" in [own.reason for own in recommender.recommend("u2")]
     recommender.learn(act("u1", ["new0"]))
     debuts = recommender._stages.ensemble.catalogue.debuts.values["learned"]
-    assert np.count_nonzero(debuts) == 2
+    assert np.count_nonzero(debuts) == 2 + 8
     recommender._stages.ensemble.learned += 10_000
     recommender.learn([{"user": f"u{n}", "item": "a1", "ts": END + 2 * 86_400} for n in (0, 4, 8)])
     assert not any(own.reason.startswith("new") for own in recommender.recommend("u2"))

@@ -13,7 +13,7 @@ from eddyrec.models.sequence import Sequence
 from eddyrec.stages import histories
 from eddyrec.stages.histories import read_histories
 from eddyrec.stages.rank import ask, rank_each
-from tests.support import START, items_of, messy, ordered
+from tests.support import START, items_of, messy, ordered, tribes
 
 DAY = 86_400
 
@@ -64,7 +64,7 @@ def test_the_first_version_beats_popularity_on_later_events_and_reacts_to_the_la
     (version,) = recommender.versions()["sequence"]
     assert (version.state, version.events) == ("serving", 2500)
     assert version.score > version.rival_score
-    assert START * 1000 < version.cutoff < version.latest
+    assert START * 1000 < version.cutoff < (START + DAY) * 1000
     assert knows_the_order(recommender)
     assert "items" in safetensors.numpy.load(recommender._stages.versions.files[version.digest])
 
@@ -94,6 +94,7 @@ def test_an_item_newer_than_the_network_is_ranked_and_read():
         (upside_down, "rejected"),
         (lambda arrays: arrays | {"items": 0 * arrays["items"], "biases": 0 * arrays["biases"]}, "rejected"),
         (lambda arrays: arrays | {"biases": np.nan * arrays["biases"]}, "failed"),
+        (lambda arrays: 1 / 0, "failed"),
     ],
 )
 def test_a_bad_candidate_leaves_the_last_good_version_serving(recommender, monkeypatch, change, state):
@@ -115,6 +116,7 @@ def test_a_loss_that_is_not_finite_fails_the_training(recommender, monkeypatch):
     ("change", "outcome"), [(upside_down, ["serving", "rolled back"]), (copied, ["promoted", "serving"])]
 )
 def test_a_version_is_rolled_back_if_it_does_worse_on_live_events(recommender, monkeypatch, change, outcome):
+    recommender.learn([{"user": "wrong clock", "item": item, "ts": START + 99 * DAY} for item in ("x1", "x2")])
     spoil(monkeypatch, change)
     monkeypatch.setattr(Sequence, "judge", lambda self, histories, fitted, judged: np.ones(len(judged)))
     later(recommender, 500, 2)
@@ -124,7 +126,8 @@ def test_a_version_is_rolled_back_if_it_does_worse_on_live_events(recommender, m
     assert states(recommender) == outcome
     assert recommender.versions()["sequence"][1].reviewed
     ensemble = recommender._stages.ensemble
-    recommender.learn([{"user": "ab", "item": item} for item in ("x1", "x2", "a3", "b3")])
+    probe = ("x1", "x2", "a3", "b3")
+    recommender.learn([{"user": "ab", "item": item, "ts": START + 4 * DAY + 10 * n} for n, item in enumerate(probe)])
     assert (
         ensemble.memory.item_ids.values[
             rank_each(ensemble, ask(ensemble, recommender._stages.users.read(["ab"])), 1)[1]
@@ -167,6 +170,20 @@ def test_a_log_with_one_timestamp_is_not_trained_on_and_says_why():
     recommender.learn(ordered(200).assign(ts=START))
     assert states(recommender) == ["failed"]
     assert "could not be validated" in recommender.versions()["sequence"][0].note
+
+
+def test_a_few_heavy_users_do_not_push_the_cutoff_back():
+    users = np.append(np.arange(1000) // 10, 100 + np.arange(4000) % 3)
+    recommender = Recommender(models=["sequence"], train_events=5000, train_passes=1)
+    recommender.learn(pd.DataFrame({"user": users, "item": np.arange(5000) % 1999, "ts": START + np.arange(5000)}))
+    assert recommender.versions()["sequence"][0].cutoff > (START + 4500) * 1000
+
+
+def test_a_rating_model_is_judged_on_ratings_however_rare():
+    log = tribes(users=1500, rated=True).drop(columns="region")
+    recommender = Recommender(models=["incremental_svd"], train_events=len(log))
+    recommender.learn(log.assign(rating=log["rating"].where(log.index % 50 == 0)))
+    assert recommender.versions()["incremental_svd"][0].score is not None
 
 
 def test_histories_are_bounded_and_the_same_however_users_are_read(monkeypatch):

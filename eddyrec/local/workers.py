@@ -39,5 +39,5 @@ def start_workers(supervisor: Supervisor, settings: Settings, roles: Iterable[st
         files = [Path(folder, role) for role in roles]
         for file in files:
             supervisor.start(worker(file.name, settings, file))
-        err.print("Starting the workers. After an install, they first compile the models, which takes a minute.")
+        err.print("Starting the workers. After an install, they first compile the models, which takes a minute or two.")
         supervisor.wait_until(lambda: all(file.exists() for file in files), "The workers", 900)

@@ -66,7 +66,8 @@ class Catalogue:
         self.item_traits.values[changed], self.item_traits.changed[changed] = own, True
         if self._learned[0]:
             self._introduce(np.arange(known, self._items.size))
-        self._index(changed[self.debuts.values["learned"][changed] > 0])
+        touched = np.array(list(dict.fromkeys(rows)), np.int64)
+        self._index(touched[(self.debuts.values["learned"][touched] > 0) & ~self.hidden.values[touched]])
 
     def _introduce(self, items: np.ndarray) -> None:
         self.debuts.values[items], self.debuts.changed[items] = (self._clock.now, self._learned[0]), True
@@ -74,7 +75,13 @@ class Catalogue:
 
     def _index(self, items: np.ndarray) -> None:
         traits = self.traits_of(items)
-        _push(self.trait_debuts.values, traits.values, items.repeat(traits.lengths))
+        _push(
+            self.trait_debuts.values,
+            traits.values,
+            items.repeat(traits.lengths),
+            self.debuts.values,
+            self.hidden.values,
+        )
         self.trait_debuts.changed[traits.values] = True
 
     def _count(self, traits: np.ndarray, change: int) -> None:
@@ -95,10 +102,13 @@ def _traits_of(traits: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 @kernel
-def _push(rings: np.ndarray, traits: np.ndarray, items: np.ndarray) -> None:
+def _push(rings: np.ndarray, traits: np.ndarray, items: np.ndarray, debuts: np.ndarray, hidden: np.ndarray) -> None:
+    """Put each item first. The others move up to the first place that is free, or whose item has no use for it."""
     for n, trait in enumerate(traits):
         ring, moved = rings[trait]["items"], items[n] + 1
+        if (ring == moved).any():
+            continue
         for place in range(len(ring)):
             ring[place], moved = moved, ring[place]
-            if moved == items[n] + 1:
+            if moved == 0 or hidden[moved - 1] or debuts[moved - 1]["learned"] == 0:
                 break

@@ -82,6 +82,9 @@ class FittedRater(Fitted, Rater):
     def lacks(self, histories: Histories) -> str:
         return histories.lack_of_ratings()
 
+    def predicts(self, steps: np.ndarray) -> np.ndarray:
+        return ~np.isnan(steps["rating"])
+
     def judge(self, histories: Histories, fitted: Any, judged: np.ndarray) -> np.ndarray:
         steps, predicted = histories.steps.values[judged], np.full(len(judged), self.weights.mean_stars())
         if fitted is not None:

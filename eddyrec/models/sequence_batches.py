@@ -99,7 +99,7 @@ def training_batches(
     while True:
         lows, highs = _pieces(sequences.starts, bounds, one_place, rng.integers(1, STEPS + 1, len(sequences.starts)))
         chances = _attention(sequences.recency[highs])
-        drawn = rng.permutation(np.flatnonzero(rng.random(len(lows)) * chances.max() < chances))
+        drawn = rng.permutation(np.flatnonzero(rng.random(len(lows)) * chances.max(initial=0) < chances))
         for group in _groups(drawn, highs - lows, rng):
             if done >= rows:
                 return

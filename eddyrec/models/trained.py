@@ -66,6 +66,10 @@ class Trained(Model):
         """Why this model has no use for such a log, if it has none."""
         return ""
 
+    def predicts(self, steps: np.ndarray) -> np.ndarray:
+        """Which steps are of a kind to judge a version by."""
+        return np.ones(len(steps), np.bool_)
+
     @staticmethod
     @abstractmethod
     def open(arrays: Arrays) -> Any:

@@ -70,9 +70,13 @@ def review(model: Trained, histories: Histories, versions: Versions) -> None:
     if len(usable) < 2:
         return
     (serving, arrays), (before, old_arrays) = usable[:2]
-    judged = _judged(histories, serving.latest)
-    with one_thread():
-        own, old = (model.judge(histories, model.open(each), judged) for each in (arrays, old_arrays))
+    judged = _judged(model, histories, serving.cutoff)
+    try:
+        with one_thread():
+            own, old = (model.judge(histories, model.open(each), judged) for each in (arrays, old_arrays))
+    except Exception:
+        log.exception("Could not review version %d of %s.", serving.number, model.name)
+        own = old = np.full(len(judged), np.nan)
     changes: dict[str, Any] = {"reviewed": True}
     if _clearly_worse(own, old, histories.owners(judged)):
         note = f"It scored {np.nanmean(own):.4f} on live events, and version {before.number} {np.nanmean(old):.4f}."
@@ -99,6 +103,9 @@ def train(model: Trained, histories: Histories, versions: Versions, events: int,
         version.size, version.digest, version.device = len(file), digest_of(file), effort.used
     except TrainingError as error:
         version.state, version.note = "failed", str(error)
+    except Exception as error:  # such as a GPU out of memory: the serving version stays, and so does the stream
+        log.exception("Could not train %s.", model.name)
+        version.state, version.note = "failed", f"{type(error).__name__}: {error!s:.300}"
     version.seconds = round(time.monotonic() - started, 1)
 
     def finish(ledger: Ledger) -> None:
@@ -143,10 +150,12 @@ def _fit(
 ) -> Arrays:
     """A candidate's arrays. Its verdict goes into `version`."""
     ts = histories.steps.values["ts"]
-    judged = _judged(histories, serving.cutoff if serving else -1)
+    judged = _judged(model, histories, serving.cutoff if serving else -1)
     if len(judged) < _LEAST_JUDGED or (cutoff := int(ts[judged].min()) - 1) < ts.min():
-        raise TrainingError("Too few events are later than the rest, so a version could not be validated.")
-    histories, version.cutoff, version.latest = replace(histories, cutoff=cutoff), cutoff, int(ts[judged].max())
+        raise TrainingError(
+            "Too few events of the kind that it predicts are later than the rest, so a version could not be validated."
+        )
+    histories, version.cutoff = replace(histories, cutoff=cutoff), cutoff
     arrays = model.fit(histories, previous, effort)
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise TrainingError("Some weights are not finite numbers.")
@@ -159,13 +168,13 @@ def _fit(
     return arrays
 
 
-def _judged(histories: Histories, after: int) -> np.ndarray:
+def _judged(model: Trained, histories: Histories, after: int) -> np.ndarray:
     """The latest steps, all later than `after`. Few are of any one user, so a bot or a wrong clock decides nothing."""
     steps, starts = histories.steps
-    from_the_end = starts[1:].repeat(histories.steps.lengths) - np.arange(len(steps))
-    eligible = np.flatnonzero((steps["ts"] > after) & (from_the_end <= _JUDGED_OF_A_USER))
-    count = min(JUDGED_EVENTS, int(_JUDGED_SHARE * len(steps)))
-    return np.sort(eligible[np.argsort(-steps["ts"][eligible], kind="stable")[:count]])
+    suited = np.flatnonzero(model.predicts(steps))
+    latest = suited[np.argsort(-steps["ts"][suited], kind="stable")[: int(_JUDGED_SHARE * len(suited))]]
+    from_the_end = starts[histories.owners(latest) + 1] - latest
+    return np.sort(latest[(steps["ts"][latest] > after) & (from_the_end <= _JUDGED_OF_A_USER)][:JUDGED_EVENTS])
 
 
 def _clearly_worse(own: np.ndarray, rival: np.ndarray, users: np.ndarray) -> bool:

@@ -12,15 +12,16 @@ from eddyrec.state.keys import STAMP_FIELD, Keys
 
 _GROWTH = 1.1
 
-# KEYS: a shard's dirty marks, then lists. ARGV: user, version and value for each list.
+# KEYS: a shard's dirty marks and its users, then lists. ARGV: user, version and value for each list.
 # A list is never replaced by one made from an older state, and a mark stays if its user has moved on since.
 _WRITE = """
-for k = 2, #KEYS do
-  local user, version, value = ARGV[3 * k - 5], tonumber(ARGV[3 * k - 4]), ARGV[3 * k - 3]
+for k = 3, #KEYS do
+  local user, version, value = ARGV[3 * k - 8], tonumber(ARGV[3 * k - 7]), ARGV[3 * k - 6]
   local stored = string.match(redis.call('GETRANGE', KEYS[k], 0, 40), '^{"version":(%d+)')
   if value == '' then redis.call('DEL', KEYS[k])
   elseif not stored or tonumber(stored) <= version then redis.call('SET', KEYS[k], value) end
-  if version == 0 or tonumber(redis.call('HGET', KEYS[1], user)) == version then redis.call('HDEL', KEYS[1], user) end
+  local gone = version == 0 and redis.call('HEXISTS', KEYS[2], user) == 0
+  if gone or tonumber(redis.call('HGET', KEYS[1], user)) == version then redis.call('HDEL', KEYS[1], user) end
 end
 """
 
@@ -77,7 +78,8 @@ class Lists:
             arguments: list[object] = []
             for user_id, ranked in lists:
                 arguments += user_id, ranked.version, _encode(ranked, now) if ranked.version else b""
-            keys = [self._keys.shard(shard, "dirty"), *(self._keys.recs(user_id) for user_id, _ in lists)]
+            keys = [self._keys.shard(shard, part) for part in ("dirty", "users")]
+            keys += [self._keys.recs(user_id) for user_id, _ in lists]
             pipeline.eval(_WRITE, len(keys), *keys, *arguments)
         pipeline.execute()
 

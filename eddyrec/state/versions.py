@@ -41,7 +41,6 @@ class Version(msgspec.Struct):
     events: int  # how many the system had learned
     ts: float = 0.0  # when it was started; 0 in process
     cutoff: int = 0  # the time of the last event that it may have trained on
-    latest: int = 0  # and of the last that it was validated on
     score: float | None = None  # on validation
     rival_score: float | None = None  # that of the version then serving, or of the baseline
     reviewed: bool = False  # against its predecessor, on events that came after it

@@ -4,16 +4,18 @@ import time
 
 import msgspec
 
+from eddyrec.config import Settings
 from eddyrec.models.arrays import ItemUpdates, Lessons
 from eddyrec.stages.learn import learn, live_quality
 from eddyrec.state.checkpoints import StoredModel
+from eddyrec.state.connection import Redis
 from eddyrec.state.lists import Lists
 from eddyrec.state.versions import RedisVersions
 from eddyrec.streams import wire
 from eddyrec.streams.backlog import Step
 from eddyrec.streams.serving import Serving
 from eddyrec.streams.stage import FencedStage, Output
-from eddyrec.streams.topics import Partition
+from eddyrec.streams.topics import Admin, Partition
 
 _FEW_EVENTS = 20
 _CHECKPOINT_S = 1.0
@@ -23,6 +25,10 @@ _CHECKPOINT_SHARE = 0.07  # of the time, when many events are coming
 class Learn(FencedStage):
     gather_s = 0.2
     _model: StoredModel
+
+    def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
+        super().__init__(settings, client, admin)
+        self._serving = Serving(RedisVersions(client, self.keys), settings.model)
 
     @property
     def inputs(self) -> list[str]:
@@ -38,7 +44,6 @@ class Learn(FencedStage):
             # Only after the claim is the stored model sure to match the stored offset.
             self._model = StoredModel(self.client, self.keys, self.settings.model)
             self._model.follow()
-            self._serving = Serving(RedisVersions(self.client, self.keys), self.settings.model)
             self._quality = live_quality(self._model.ensemble)
             self._unsaved, self._saved_at, self._pause_s = False, 0.0, 0.0
         return offsets
@@ -63,8 +68,7 @@ class Learn(FencedStage):
 
     def tick(self) -> float:
         """Checkpoint at once if that is little work, or nothing more is coming. Otherwise pages gather more changes."""
-        if self.heads:
-            self._serving.follow()
+        self._serving.follow()
         if self.heads and self._unsaved:
             (head,), now = self.heads.values(), time.monotonic()
             few = self._model.ensemble.learned - head.progress.counts.get("learned", 0) <= _FEW_EVENTS

@@ -20,8 +20,8 @@ class Serving:
         self._versions, self._config = versions, config
         self._thread, self._polled_at = ThreadPoolExecutor(1), 0.0
         self._opening: Future[tuple[bytes, dict[str, Any]]] | None = None
-        self.fitted: dict[str, Any] = {}
-        self.stamp = b""  # of the ledgers that the models in use come from
+        # The stamp is that of the ledgers which the models in use come from. No work is done without the first.
+        self.stamp, self.fitted = self._open(versions.stamp())
 
     def follow(self) -> None:
         """Bring `fitted` up to date. Call it between two pieces of work."""
@@ -35,5 +35,6 @@ class Serving:
     def _open(self, stamp: bytes) -> tuple[bytes, dict[str, Any]]:
         fitted: dict[str, Any] = {}
         install(registry.trained(self._config), self._versions, fitted)
-        warm_up(self._config, fitted=fitted)
+        if fitted:
+            warm_up(self._config, fitted=fitted)
         return stamp, fitted

@@ -6,6 +6,7 @@ import threading
 import time
 from contextlib import suppress
 from itertools import takewhile
+from typing import NamedTuple
 
 import msgspec
 from redis import RedisError
@@ -33,6 +34,13 @@ _LEAST_EVENTS = 1000  # for training on a schedule or on drift
 _DRIFT_WAIT = 1 / 12  # of the schedule, so that a restless stream does not keep the trainer busy
 _BEHIND_EVENTS = 2000  # while the learner is further behind, ingest needs the machine
 _PATIENCE_S = 300  # but a learner that never catches up does not put training off for ever
+_STALLED_S = 30
+
+
+class _Progress(NamedTuple):
+    learned: int
+    applied: int  # events in users' state
+    drift: int  # how many were learned at the last drift
 
 
 class Trainer:
@@ -65,11 +73,11 @@ class Trainer:
             train.close_interrupted(name, self._versions)
         if not any(map(any, self._due().values())):
             return
-        self._await_learner()
-        due, (events, _, _) = self._due(), self._progress()
+        self._await_quiet()
+        due, events = self._due(), self._progress().learned
         ensemble, histories = self._read()
         # The ranker must not be trained on events that a serving network already knows.
-        self._await_learner(self._progress()[1])
+        self._await_learner()
         for model in ensemble.models:
             if isinstance(model, Trained) and any(due[model.name]):
                 train.review(model, histories, self._versions)
@@ -94,20 +102,24 @@ class Trainer:
         drifted = waited > _DRIFT_WAIT and drift >= events + _LEAST_EVENTS
         return scheduled or drifted or learned >= train.training_due(ledger, self._settings.model)
 
-    def _progress(self) -> tuple[int, int, int]:
-        """How many events are learned, how many are in users' state, and how many were learned at the last drift."""
+    def _progress(self) -> _Progress:
         applied, learner = Heads(self._client).read_learning(self._keys, self._settings.shards)
         figures = msgspec.json.decode(learner.note, type=Figures) if learner.note else Figures()
-        return learner.counts.get("learned", 0), applied, figures.last_drift_event or 0
+        return _Progress(learner.counts.get("learned", 0), applied, figures.last_drift_event or 0)
 
-    def _await_learner(self, events: int | None = None) -> None:
-        """Wait until it has learned this many events, or else until it is nearly level with the profiles."""
+    def _await_quiet(self) -> None:
         deadline = time.monotonic() + _PATIENCE_S
-        while events is not None or time.monotonic() < deadline:
-            learned, applied, _ = self._progress()
-            if learned >= (applied - _BEHIND_EVENTS if events is None else min(events, applied)):
-                return
+        while time.monotonic() < deadline and (now := self._progress()).learned < now.applied - _BEHIND_EVENTS:
+            time.sleep(_POLL_S)
+
+    def _await_learner(self) -> None:
+        """Wait until it has learned all that is now in users' state, or has stopped moving, as after a loss."""
+        start = last = self._progress()
+        moved_at = time.monotonic()
+        while last.learned < start.applied and time.monotonic() < moved_at + _STALLED_S:
             time.sleep(_POLL_S / 5)
+            if (now := self._progress()).learned != last.learned:
+                last, moved_at = now, time.monotonic()
 
     def _read(self) -> tuple[Ensemble, Histories]:
         """The catalogue and the histories. Users come in no order, so those read in time are a fair sample."""

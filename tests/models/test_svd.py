@@ -88,6 +88,23 @@ def test_only_brands_update_learns_items_outside_the_offline_factorisation(metho
     np.testing.assert_allclose(basis.T @ basis, np.eye(RANK), atol=1e-2)
 
 
+def test_the_learner_takes_over_each_version_and_drops_the_last_on_a_rollback():
+    recommender = Recommender(models=["incremental_svd"], train_events=800)
+    model = recommender._stages.ensemble.model(IncrementalSvd)
+    names = set()
+    for first in (500, 100):  # older history comes second, so the cutoff may stay
+        recommender.learn(tastes(50, first))
+        recommender.learn([{"user": "u", "item": "click", "ts": START}])
+        assert model.values[0] == pytest.approx(model.fitted["values"][0], rel=0.02)
+        names.add(model._adopted.item())
+    assert len(names) == 2
+    assert [own.state for own in recommender.versions()[model.name]] == ["promoted", "serving"]
+    for _ in range(2):
+        recommender.roll_back(model.name)
+    recommender.learn([{"user": "u", "item": "click"}])
+    assert not model.items.values["basis"].any()
+
+
 def test_partitions_are_aligned_and_voted():
     first, *others = (np.array(list(map(int, own))) for own in ("00011122", "11222200", "22000111"))
     aligned = [clustering.align(own, first, 3)[own] for own in others]

@@ -96,7 +96,11 @@ def test_a_list_never_goes_back_and_a_newer_mark_stays(redis, keys):
     assert write(10, "b") == (["b"], None)
     assert write(9, "late") == (["b"], None)
     assert write(10, "refreshed") == (["refreshed"], None)
+    redis.hset(dirty, "u", 1)
     assert write(0, "no state") == (None, None)
+    redis.hset(dirty, "u", 1)
+    redis.hset(keys.shard(0, "users"), "u", b"its first event came meanwhile")
+    assert write(0, "attributes only") == (None, b"1")
 
 
 def test_a_replica_follows_checkpoints_a_long_absence_and_a_rollback(redis, keys):

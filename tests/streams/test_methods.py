@@ -72,8 +72,7 @@ def test_a_new_users_ratings_give_a_list_of_the_kind_liked(every_model, redis, n
     client, admin = every_model
     model = client.settings.model.model_copy(update={"models": (name,)})
     stage = Stepper(STAGES["rank"], client.settings.model_copy(update={"model": model}), redis, admin).stage
-    if issubclass(MODELS[name], Trained):
-        eventually(lambda: stage.tick() and name in stage._serving.fitted)
+    assert (name in stage._serving.fitted) == issubclass(MODELS[name], Trained)
     # The ranker was trained beside the other models, and has little use for one alone. Its fixed mix has.
     stage._model.ensemble.ranker._state[:] = 0
     stage._rank([f"new {user}" for user in NEW_USERS])

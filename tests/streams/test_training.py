@@ -81,7 +81,6 @@ def test_a_planted_order_is_learned_across_retraining_swaps_and_faults(new_setti
             digest = stored.ledger("sequence").promoted[0].digest
             redis.hset(keys.trained("files"), digest, redis.hget(keys.trained("files"), digest)[:-1] + b"?")
             newcomer = Serving(stored, settings.model)
-            eventually(lambda: newcomer.follow() or newcomer.stamp)
             assert newcomer.fitted["sequence"].keys.size < 30 + 5 * 8  # the first version's
 
             assert "Version 1 serves now" in command(client, "models", "rollback").stdout

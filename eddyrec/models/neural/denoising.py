@@ -68,8 +68,8 @@ class Network(nn.Module):
         mean, log_variance = self.encode(values * kept, mask * kept)
         latent, divergence = resample(mean, log_variance, torch.randn_like(mean))
         latent, divergence = (latent, divergence) if self.shape.augmenting else (mean, 0 * divergence)
-        # The divergence is per row, and the error per cell. Complete rows have many more cells to share it.
-        share = 100 / self.shape.width if self.shape.complete else 1
+        # Complete rows are mostly zeros, so their error is small. Left as it is, the divergence would drown it.
+        share = values.square().mean() if self.shape.complete else 1
         return loss_of(values, mask, self.decoder(latent), share * divergence)
 
 

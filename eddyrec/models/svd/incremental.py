@@ -1,6 +1,7 @@
 """Incremental SVD: an offline factorisation of the ratings' residuals, kept up to date from the stream."""
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged, spans
@@ -21,13 +22,15 @@ _RUNS_AT_ONCE = 16
 _MAX_CONDITION = 100.0
 
 _ITEM = np.dtype([("basis", "<f4", (_KEPT,)), ("bias", "<f4"), ("ratings", "<f4")])
+_NO_VERSION = {"items": np.zeros((0, _KEPT + 2), np.float32), "values": np.zeros(_KEPT), "name": np.zeros(1, np.int64)}
 
 
 class IncrementalSvd(FittedRater):
     """Items are the matrix's rows, and gaps are zero. A user with residuals x is folded in, and predicted, as U U' x.
 
-    The learner takes over each offline version, and then appends runs of new ratings as columns, by `svd_update`. U is
-    kept as the stored rows times one small `turn`, so an update writes only the rows of the items in it.
+    The learner takes over each offline version at its next event, and then appends runs of new ratings as columns, by
+    `svd_update`. U is kept as the stored rows times one small `turn`, so an update writes only the rows of the items in
+    it.
     """
 
     name = "incremental_svd"
@@ -50,11 +53,12 @@ class IncrementalSvd(FittedRater):
         basis, values = np.pad(basis, ((0, 0), (0, _KEPT - RANK))), np.pad(values, (0, _KEPT - RANK))
         counts = np.bincount(stars.columns, minlength=size)
         items = np.column_stack([basis, biases["biases"] + biases["mean"] - self.weights.mean_stars(), counts])
-        return {"items": items.astype(np.float32), "values": values, "name": np.array([histories.cutoff + 1])}
+        name = np.array([xxh3_64_intdigest(items.tobytes()) >> 1 | 1])
+        return {"items": items.astype(np.float32), "values": values, "name": name}
 
     def learn(self, batch: Batch) -> None:
-        if self.fitted is not None and self.fitted["name"] != self._adopted:
-            self._adopt(self.fitted)
+        if (version := self.fitted or _NO_VERSION)["name"] != self._adopted:
+            self._adopt(version)
         if not (rated := ~np.isnan(batch.steps["rating"][batch.at])).any():
             return
         at, before = batch.at[rated], batch.events_before[rated] + 1
