@@ -3,8 +3,8 @@
     python benchmarks/ablation.py LOG/events.parquet [MODEL ...]
 
 items.parquet and users.parquet beside the log are used. Only the log's start is replayed, so that the part which
-benchmarks score stays unseen; the last 40% of that start counts. All runs score the same events, so they are compared
-in pairs. The base is the default models without the sequence model, which would take most of the time.
+benchmarks score stays unseen; the last 40% of that start counts. All runs score nearly the same events, and are
+compared stretch by stretch. The base is the default models without the sequence model, which would take most of the time.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from eddyrec.models.registry import MODELS, enabled
 from eddyrec.warmup import warm_up
 
 STRIDE = 2500
+PARTS = 40
 
 
 def replay(log: pd.DataFrame, folder: Path, models: list[str]) -> tuple[dict[str, np.ndarray], float]:
@@ -44,7 +45,7 @@ def main() -> None:
     parser.add_argument("events", type=Path)
     parser.add_argument("models", nargs="*", default=list(MODELS))
     parser.add_argument("--limit", type=int, default=50_000, help="events to replay")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     log = pd.read_parquet(arguments.events).sample(frac=1, random_state=0)
     log, folder = log.sort_values("ts", kind="stable", ignore_index=True)[: arguments.limit], arguments.events.parent
     base = [model.name for model in enabled(ModelConfig()) if model.name != "sequence"]
@@ -53,7 +54,8 @@ def main() -> None:
     for name in arguments.models:
         other = replay(log, folder, sorted(set(base) ^ {name}))
         (having, seconds), (lacking, fewer_seconds) = (usual, other) if name in base else (other, usual)
-        gaps = having["ranker"] - lacking["ranker"]
+        parts = [[part.mean() for part in np.array_split(own["ranker"], PARTS)] for own in (having, lacking)]
+        gaps = np.subtract(*parts)
         figures = {"adds": gaps.mean(), "margin": 1.96 * gaps.std() / len(gaps) ** 0.5, "alone": having[name].mean()}
         rounded = {key: round(value, 4) for key, value in figures.items()}
         print(json.dumps({"model": name, **rounded, "seconds": round(seconds - fewer_seconds, 1)}), flush=True)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 INPUTS = ("value", "frequency", "age", "weight", "rated", "pause", "absence", "together", "history")
 _VISIT_MS = 30 * 60_000
-_SHORTLIST = 2048  # the network's most chosen items, among which it looks for candidates
+_SHORTLIST = 1024  # the network's most chosen items, among which it looks for candidates
 _JUDGED_AT_ONCE = 128
 _FLOOR = -5.0  # an item this much less likely than the average, in log units, is as good as unknown
 

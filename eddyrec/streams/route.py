@@ -58,7 +58,7 @@ class _Lines:
 
 
 class Route(FencedStage):
-    gather_s = 0.02  # this paces the later stages too
+    gather_s = 0.035  # this paces the later stages too
 
     def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
         super().__init__(settings, client, admin)

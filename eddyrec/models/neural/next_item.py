@@ -15,7 +15,7 @@ _RATE = 0.006
 _DECAY = 0.03
 _DROPOUT = 0.25
 _SELECTION_ROWS = 50_000
-_AT_ONCE = 16  # sequences of like length are run together, to save padding
+_AT_ONCE = 16  # or more; sequences of like length are run together, to save padding
 
 
 class Network(nn.Module):
@@ -70,8 +70,7 @@ class NextItem:
         states, lows = np.empty((len(lows), WIDTH), np.float32), np.maximum(lows, highs - STEPS)
         order = np.argsort(highs - lows, kind="stable")
         with torch.inference_mode():
-            for low in range(0, len(order), _AT_ONCE):
-                group = order[low : low + _AT_ONCE]
+            for group in np.array_split(order, max(len(order) // _AT_ONCE, 1)) if len(order) else ():
                 at = padded_ranges(lows[group], highs[group])
                 places = np.arange(len(group)) * at.shape[1] + highs[group] - lows[group] - 1
                 arrays = self.numbers(keys[at]), inputs[at] * self._kept, places

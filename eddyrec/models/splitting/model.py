@@ -10,12 +10,14 @@ from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged, sketches_of
 from eddyrec.models.base import Batch, Feature, Queries
 from eddyrec.models.conditions import Conditions
+from eddyrec.models.jit import kernel
 from eddyrec.models.rating_factors import ITEM, REASONS, RatingFactors
 from eddyrec.models.splitting.counters import CLICKS, RATINGS, ItemCounters
 from eddyrec.models.splitting.criteria import CRITERIA, SPLIT, choose_splits, look_number, t_prop
 from eddyrec.models.tables import Memory
 from eddyrec.models.weights import LIKED_STARS, Weights
 
+_PLAIN_REASONS = len(REASONS)
 _LEAST_CLICKS = 5
 _SMOOTHING = 5.0  # events, in a half's mean rating or lift
 _DOUBT = 0.05  # added to the variance of a new half's bias
@@ -51,7 +53,7 @@ class Splitting(RatingFactors):
         self.counters, self.conditions, self.weights = ItemCounters(memory), Conditions(memory), Weights(memory, config)
         self.splits = memory.items.column("splits", np.dtype([("by", SPLIT, (2,))]))  # by RATINGS and by CLICKS
         self.sketches = memory.items.column("splits.sketch", np.int64)  # of the condition, for ratings
-        self._clicks_split = memory.array("splits.clicks", np.zeros(1, np.bool_))
+        self.split_by = memory.items.column("splits.condition", np.dtype([("rows", "<i4", (2,))]))  # plus one
 
     def learn(self, batch: Batch) -> None:
         super().learn(batch)
@@ -63,40 +65,27 @@ class Splitting(RatingFactors):
         after = counts[steps["item"]]
         due = look_number(after) > look_number(before)
         due[:, RATINGS] |= (after > before)[:, RATINGS] & (self.config.split_rule == "paper")
-        due &= self.splits.values["by"]["condition"][steps["item"]] == 0
+        due &= self.split_by.values["rows"][steps["item"]] == 0
         if len(items := np.unique(steps["item"][due[:, RATINGS]])):
             self._split_ratings(items, self._test(self.counters.ratings(items)))
         if len(items := np.unique(steps["item"][due[:, CLICKS]])):
             looks = look_number(counts[items, CLICKS])
             splits = choose_splits(self.counters.clicks(items, _LEAST_CLICKS), t_prop, 1, True, looks)
-            self.splits.values["by"][items, CLICKS], self.splits.changed[items] = splits, True
-            self._clicks_split |= splits["condition"].any()
+            self._note(items, CLICKS, splits)
 
     def describe(self, queries: Queries, candidates: Ragged, out: np.ndarray, evidence: np.ndarray) -> None:
         super().describe(queries, candidates, out, evidence)
-        if not queries.context.size:
-            return
-        splits = self.splits.values["by"]
-        for kind in [RATINGS] * self.weights.rated + [CLICKS] * bool(self._clicks_split[0]):
-            places = np.flatnonzero(splits["condition"][candidates.values, kind])
-            own, owners = (
-                splits[candidates.values[places], kind],
-                np.searchsorted(candidates.starts, places, "right") - 1,
-            )
-            inside = np.asarray((queries.context[owners] == own["condition"][:, None]).any(axis=1))
-            if kind == CLICKS:
-                lifts = _lifts(own) * queries.context[owners].any(axis=1)[:, None]
-                out[-1, places] = np.where(inside, *lifts.T)
-            better = (inside == (own["means"][:, 0] > own["means"][:, 1])) & queries.context[owners].any(axis=1)
-            found = len(REASONS) + 4 * self.conditions.table.find(own["condition"]) + 2 * kind + inside
-            evidence[places[better]] = found[better]
+        if queries.context.size:
+            conditions = self.conditions.table.find(queries.context)
+            splits = self.splits.values.view(SPLIT).reshape(-1, 2)
+            _describe(splits, self.split_by.values["rows"], conditions, *candidates, out[-1], evidence)
 
     def explain(self, evidence: int) -> str:
-        if evidence < len(REASONS):
+        if evidence < _PLAIN_REASONS:
             return super().explain(evidence)
-        condition, case = divmod(evidence - len(REASONS), 4)
+        condition, case = divmod(evidence - _PLAIN_REASONS, 4)
         field, value = self.conditions.names.values[condition]
-        return f"{('rated higher', 'chosen more')[case // 2]} when {field} is {'not ' * (case % 2 == 0)}{value}"
+        return f"{('rated higher', 'chosen more')[case // 2]} when {field} is {'not ' * (case % 2)}{value}"
 
     def split_items(self) -> list[Split]:
         splits, ids = self.splits.values["by"][: self.memory.items.size], self.memory.item_ids.values
@@ -118,9 +107,16 @@ class Splitting(RatingFactors):
         criterion = CRITERIA[self.config.split_criterion]
         return choose_splits(counters, criterion, liked_from, self.config.split_rule == "guarded")
 
-    def _split_ratings(self, items: np.ndarray, splits: np.ndarray) -> None:
+    def _note(self, items: np.ndarray, kind: int, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Record those that are split, and return them."""
         items, splits = items[splits["condition"] != 0], splits[splits["condition"] != 0]
-        self.splits.values["by"][items, RATINGS] = splits
+        self.splits.values["by"][items, kind] = splits
+        self.split_by.values["rows"][items, kind] = self.conditions.table.find(splits["condition"]) + 1
+        self.splits.changed[items] = self.split_by.changed[items] = True
+        return items, splits
+
+    def _split_ratings(self, items: np.ndarray, splits: np.ndarray) -> None:
+        items, splits = self._note(items, RATINGS, splits)
         self.sketches.values[items] = sketches_of(splits["condition"][:, None].copy())
         halves = self.items.values.view(ITEM).reshape(-1, 2)  # otherwise, and then under the condition
         halves[items, 1] = halves[items, 0]
@@ -128,7 +124,7 @@ class Splitting(RatingFactors):
         shifts = (means - np.average(means, 1, events, keepdims=True)) * events / (events + _SMOOTHING)
         halves["vector"][items, :, 0] += shifts[:, ::-1]
         halves["covariance"][items, :, 0, 0] += _DOUBT
-        self.splits.changed[items] = self.sketches.changed[items] = self.items.changed[items] = True
+        self.sketches.changed[items] = self.items.changed[items] = True
 
     def _named(
         self, kind: Literal["item", "user", "clicks"], ids: Sequence[str] | np.ndarray, splits: np.ndarray
@@ -141,8 +137,32 @@ class Splitting(RatingFactors):
         return found
 
 
-def _lifts(splits: np.ndarray) -> np.ndarray:
-    """The log of each half's clicks over what it would have had if the condition made no difference."""
-    clicks = splits["events"] * splits["means"]
-    expected = splits["events"] * (clicks.sum(axis=1) / splits["events"].sum(axis=1))[:, None]
-    return np.log((clicks + _SMOOTHING) / (expected + _SMOOTHING))
+@kernel
+def _describe(
+    splits: np.ndarray,
+    split_by: np.ndarray,
+    conditions: np.ndarray,
+    candidates: np.ndarray,
+    starts: np.ndarray,
+    lifts: np.ndarray,
+    evidence: np.ndarray,
+) -> None:
+    """A lift is the log of a half's clicks over what it would have had if the condition made no difference."""
+    for query in range(len(conditions)):
+        if (conditions[query] < 0).all():
+            continue
+        for place in range(starts[query], starts[query + 1]):
+            for kind in (CLICKS, RATINGS):
+                condition, side = split_by[candidates[place], kind] - 1, 1
+                if condition < 0:
+                    continue
+                for own in conditions[query]:
+                    side &= own != condition
+                events, means = splits[candidates[place], kind]["events"], splits[candidates[place], kind]["means"]
+                if kind == CLICKS:
+                    usual = (events[0] * means[0] + events[1] * means[1]) / (events[0] + events[1])
+                    lifts[place] = np.log(
+                        (events[side] * means[side] + _SMOOTHING) / (events[side] * usual + _SMOOTHING)
+                    )
+                if means[side] > means[1 - side]:
+                    evidence[place] = _PLAIN_REASONS + 4 * condition + 2 * kind + side
