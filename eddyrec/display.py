@@ -133,9 +133,9 @@ def splits(found: Sequence["Split"]) -> None:
     shown = table("kind", "id", "condition", "under it", "otherwise", "statistic", "p", right=(3, 4, 5, 6))
     for own in found:
         sides = (
-            f"{mean:.2%} of {events:,}" if own.kind == "clicks" else f"{mean:.2f} in {events:,}"
+            f"{100 * mean:.2g}%" if own.kind == "clicks" else f"{mean:.2f} in {events:,}"
             for mean, events in zip(own.means, own.events, strict=True)
         )
         condition = plain(f"{own.field} = {own.value}")
-        shown.add_row(own.kind, plain(own.id), condition, *sides, f"{own.statistic:.2f}", f"{own.p:.1e}")
+        shown.add_row(own.kind, plain(own.id), condition, *sides, f"{own.statistic:.2f}", f"{own.p:.1e}" if own.p else "~0")
     out.print(shown, "For items and users, the mean rating; for clicks, the item's share of all clicks.", sep="\n")

@@ -30,7 +30,7 @@ class Sequence(Trained):
     """
 
     name = "sequence"
-    features = (Feature("score", 1.0), Feature("lift"), Feature("known"), Feature("lead"))
+    features = (Feature("score", 0.4), Feature("lift"), Feature("known"), Feature("lead"))
 
     @staticmethod
     def open(arrays: Arrays) -> "NextItem":

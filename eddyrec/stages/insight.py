@@ -1,7 +1,6 @@
 """What the models have found out, for people to read."""
 
 from heapq import nsmallest
-from operator import attrgetter
 
 from eddyrec.models.ensemble import Ensemble
 from eddyrec.models.splitting.model import Split, Splitting
@@ -21,6 +20,10 @@ def splits(ensemble: Ensemble, chunks: Chunks, limit: int) -> list[Split]:
     model, users = ensemble.model(Splitting), dict[str, Split]()
     for user_ids, stored in chunks if model.weights.rated and model.conditions.table.size else ():
         found = model.split_users(user_ids, unpack_profiles(stored.profiles).rating_counters())
-        users = {own.id: own for own in nsmallest(limit, [*users.values(), *found], attrgetter("p", "id"))}
-    every = sorted([*model.split_items(), *users.values()], key=attrgetter("p", "id"))
+        users = {own.id: own for own in nsmallest(limit, [*users.values(), *found], _certainty)}
+    every = sorted([*model.split_items(), *users.values()], key=_certainty)
     return [own for kind in ("item", "user", "clicks") for own in [own for own in every if own.kind == kind][:limit]]
+
+
+def _certainty(split: Split) -> tuple[float, float, str]:
+    return split.p, -split.statistic, split.id  # the smallest p-values all round to 0

@@ -132,7 +132,7 @@ class Splitting(RatingFactors):
         found, rows = [], self.conditions.table.find(splits["condition"])
         for n in np.flatnonzero(rows >= 0).tolist():
             (field, value), (_, statistic, p, events, means) = self.conditions.names.values[rows[n]], splits[n].item()
-            pairs = (int(events[0]), int(events[1])), (round(float(means[0]), 6), round(float(means[1]), 6))
+            pairs = (int(events[0]), int(events[1])), (float(f"{means[0]:.4g}"), float(f"{means[1]:.4g}"))
             found.append(Split(kind, ids[n], field, value, *pairs, round(statistic, 3), float(f"{p:.3g}")))
         return found
 
