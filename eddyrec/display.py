@@ -137,5 +137,7 @@ def splits(found: Sequence["Split"]) -> None:
             for mean, events in zip(own.means, own.events, strict=True)
         )
         condition = plain(f"{own.field} = {own.value}")
-        shown.add_row(own.kind, plain(own.id), condition, *sides, f"{own.statistic:.2f}", f"{own.p:.1e}" if own.p else "~0")
+        shown.add_row(
+            own.kind, plain(own.id), condition, *sides, f"{own.statistic:.2f}", f"{own.p:.1e}" if own.p else "~0"
+        )
     out.print(shown, "For items and users, the mean rating; for clicks, the item's share of all clicks.", sep="\n")

@@ -18,10 +18,11 @@ from eddyrec.state.users import NOBODY, MemoryUsers
 
 def warm_up(config: ModelConfig, role: str = Role.RANK, fitted: dict[str, Any] | None = None) -> None:
     """Run a few made-up events through the stages, up to `role`. Compiling is slow; after that it is cached."""
+    # User 0 has enough events for an archive, and item 0 enough for a test of splitting.
     records = [
         b'{"user":"%d","item":"%d","ts":%d,"rating":%d,"id":%d,"context":{"a":%d}}'
-        % (n % 5, n % 23, n, 1 + n % 5, n, n % 2)
-        for n in range(60)
+        % (n % 5 * (n < 60), n % 23 * (n < 60), min(n, 60), 5 - n % 3, n, n % 2)
+        for n in range(180)
     ]
     columns, _ = read_records(records, [decoder_for(FieldNames())] * len(records))
     events, _ = check(columns, np.zeros(len(records)), len(records))

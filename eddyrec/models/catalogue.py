@@ -9,7 +9,7 @@ from eddyrec.models.tables import Memory
 
 MAX_TRAITS = 32  # of one item
 MAX_ATTRIBUTES = 32  # that are told apart; further ones count as one
-NEWEST_OF_A_TRAIT = 8
+_NEWEST_OF_A_TRAIT = 8
 _NEWEST = 64
 
 # The stream's time and count of events when an item was listed; zero if that was before any event, or it has had one.
@@ -30,7 +30,7 @@ class Catalogue:
         self.trait_fields = self.traits.column("attribute", np.int32)
         self.debuts = memory.items.column("debut", _DEBUT)
         # Item rows plus one, newest first.
-        self.trait_debuts = self.traits.column("debuts", np.dtype([("items", "<i4", (NEWEST_OF_A_TRAIT,))]))
+        self.trait_debuts = self.traits.column("debuts", np.dtype([("items", "<i4", (_NEWEST_OF_A_TRAIT,))]))
         self._newest = memory.array("debuts", np.zeros(_NEWEST, np.int32))
         self._clock, self._learned = Clock(memory), memory.array("learned", np.zeros(1, np.int64))
 

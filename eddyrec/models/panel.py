@@ -13,7 +13,6 @@ MAX_USERS = 1000
 MAX_ITEMS = 2048
 MAX_OPINIONS = 1000  # of one member
 _LEAST_OPINIONS = 2
-COUNT, OWN, OTHER, PRODUCTS, OWN_SQUARES, OTHER_SQUARES = range(6)
 
 
 def choose(opinions: Sparse, most: int = MAX_USERS) -> tuple[np.ndarray, Sparse]:
@@ -26,7 +25,7 @@ def choose(opinions: Sparse, most: int = MAX_USERS) -> tuple[np.ndarray, Sparse]
 
 @kernel
 def co_rated(own: Sparse, other: Sparse, columns: int) -> np.ndarray:
-    """Sums over the columns that two rows share: (COUNT to OTHER_SQUARES, own rows, other rows)."""
+    """Sums of 1, x, y, xy, xx and yy over the columns that two rows share: (6, own rows, other rows)."""
     sums = np.zeros((6, len(own.starts) - 1, len(other.starts) - 1), np.float32)
     values, present = np.zeros(columns, np.float32), np.zeros(columns, np.float32)
     for row in range(sums.shape[1]):

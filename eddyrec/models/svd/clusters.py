@@ -123,9 +123,8 @@ class ClustersKnn(Clusters):
 
 def co_rated_cosines(rows: Sparse, members: Sparse, columns: int) -> np.ndarray:
     """The cosine over the columns that two rows share, shrunk when those are few."""
-    sums = panel.co_rated(rows, members, columns)
-    cosines = sums[panel.PRODUCTS] / (np.sqrt(sums[panel.OWN_SQUARES] * sums[panel.OTHER_SQUARES]) + 1e-9)
-    return np.asarray(cosines * sums[panel.COUNT] / (sums[panel.COUNT] + _SHRINKAGE))
+    count, _, _, products, own_squares, other_squares = panel.co_rated(rows, members, columns)
+    return np.asarray(products / (np.sqrt(own_squares * other_squares) + 1e-9) * count / (count + _SHRINKAGE))
 
 
 def neighbours_predict(similar: np.ndarray, members: Sparse, columns: int) -> np.ndarray:
