@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice, zip_longest
 from typing import Any
@@ -15,6 +16,7 @@ from eddyrec.models.arrays import ORIGIN, ItemUpdates, Ragged, UserUpdates, obje
 from eddyrec.models.catalogue import MAX_TRAITS
 
 _WORDS = re.compile(r"\w{2,40}")
+_DECIMAL = re.compile(r"-?\d{1,15}\.\d+")
 _FLAGS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
 
 
@@ -79,11 +81,15 @@ def _flag(given: Any) -> bool | None:
 
 def _traits(field: str, value: Any) -> Iterator[tuple[str, str]]:
     """Each entry of a list or of a|b, each word of a text, or the value; fractions are rounded to two digits."""
+    if isinstance(value, str):
+        value = unicodedata.normalize("NFKC", value)
     if isinstance(value, str) and "|" not in value and " " in value.strip():
         value = _WORDS.findall(value)
     elif isinstance(value, str):
         value = value.split("|")
     for part in value if isinstance(value, list) else [value]:
+        if isinstance(part, str):  # a file's 24.0 is JSON's 24
+            part = float(part) if _DECIMAL.fullmatch(part) else part
         if isinstance(part, float) and not part.is_integer():
             part = float(f"{part:.2g}") if math.isfinite(part) else None
         if isinstance(part, str | int | float) and (spelled := values.text(part).strip().lower()):

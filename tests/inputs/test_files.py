@@ -7,6 +7,8 @@ from eddyrec.config import FieldNames
 from eddyrec.errors import InputError
 from eddyrec.inputs import lines
 from eddyrec.inputs.files import read_file
+from eddyrec.inputs.frames import read_entries
+from eddyrec.inputs.items import read_users
 
 CLEAN = "user,item,rating,ts,device\n007,NA,4.5,2024-01-31 10:00:00,phone\n7,b,,2024-02-01 00:00:00,\n"
 EXPECTED = [
@@ -127,3 +129,10 @@ def test_refused_rows_are_named_by_their_place_in_the_file(read):
 def test_an_unusable_file_names_the_cause(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_attributes_in_a_file_mean_what_they_do_in_json(tmp_path):
+    (file := tmp_path / "users.csv").write_text("UserId;Age;score;job\n007;24.0;4.567;cafe\u0301\n", encoding="utf-8")
+    found = read_users(read_entries(read_file(file, FieldNames(), "users"), "user"))[0]
+    expected = read_users([{"user": "007", "age": 29, "score": 4.6, "job": "Café"}])[0]
+    assert (found.user_ids.tolist(), found.traits.values.tolist()) == (["007"], expected.traits.values.tolist())
