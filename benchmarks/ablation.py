@@ -4,7 +4,8 @@
 
 items.parquet and users.parquet beside the log are used. Only the log's start is replayed, so that the part which
 benchmarks score stays unseen; the last 40% of that start counts. All runs score nearly the same events, and are
-compared stretch by stretch. The base is the default models without the sequence model, which would take most of the time.
+compared stretch by stretch. The base is the default models without the sequence model, which would take most of the
+time.
 """
 
 import argparse
