@@ -22,7 +22,11 @@ _RUNS_AT_ONCE = 16
 _MAX_CONDITION = 100.0
 
 _ITEM = np.dtype([("basis", "<f4", (_KEPT,)), ("bias", "<f4"), ("ratings", "<f4")])
-_NO_VERSION = {"items": np.zeros((0, _KEPT + 2), np.float32), "values": np.zeros(_KEPT), "name": np.zeros(1, np.int64)}
+_NO_VERSION: Arrays = {
+    "items": np.zeros((0, _KEPT + 2), np.float32),
+    "values": np.zeros(_KEPT),
+    "name": np.zeros(1, np.int64),
+}
 
 
 class IncrementalSvd(FittedRater):
