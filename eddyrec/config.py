@@ -102,6 +102,7 @@ class FieldNames(BaseModel, frozen=True, extra="forbid"):
     id: str = "id"
     session: str = "session"
     count: str = "count"
+    list: str = "list"
     context: str = "context"
 
     @model_validator(mode="after")

@@ -21,6 +21,7 @@ class Columns:
     type: list[str]
     id: list[str]
     session: list[str]
+    list_id: list[str]
     rating: np.ndarray
     ts: np.ndarray  # Unix seconds or milliseconds
     count: np.ndarray

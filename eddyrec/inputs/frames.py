@@ -14,7 +14,7 @@ from eddyrec.errors import InputError
 from eddyrec.inputs import values
 from eddyrec.inputs.events import Columns, Refusals
 
-FIELDS = ("user", "item", "type", "id", "session", "rating", "ts", "count")
+FIELDS = ("user", "item", "type", "id", "session", "list", "rating", "ts", "count")
 _DECIMAL_COMMA = re.compile(r"^(-?\d+),(\d{1,2}|\d{4,})$")  # "1,234" could be either, so it is refused
 _NO_NUMBER = ("", "na", "n/a", "null", "none")
 
@@ -54,7 +54,9 @@ def read_frame(table: Any, day_first: bool | None = None) -> Columns:
         named = {value: values.condition(name, value) for value in set(spelled)}
         context[:, n] = list(map({value: key for value, (key, _) in named.items()}.__getitem__, spelled))
         conditions.update(own for own in named.values() if own[0])
-    texts = [_texts(series[name]) if name in series else [""] * size for name in FIELDS[:5]]
+    user, item, kind, event_id, session, list_id = (
+        _texts(series[name]) if name in series else [""] * size for name in FIELDS[:6]
+    )
     rating, count = (
         _numbers(series[name]) if name in series else np.full(size, np.nan) for name in ("rating", "count")
     )
@@ -63,7 +65,7 @@ def read_frame(table: Any, day_first: bool | None = None) -> Columns:
     def given(field: str, n: int) -> object:
         return _plain(series[field].iloc[n])
 
-    return Columns(texts[0], texts[1], texts[2], texts[3], texts[4], rating, ts, count, context, conditions, given)
+    return Columns(user, item, kind, event_id, session, list_id, rating, ts, count, context, conditions, given)
 
 
 def read_entries(table: Any, field: str = "item") -> list[dict[str, Any]]:

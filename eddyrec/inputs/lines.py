@@ -9,7 +9,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from eddyrec.inputs import frames
-from eddyrec.inputs.events import Refusals, check
+from eddyrec.inputs.events import Columns, Refusals, check
 from eddyrec.inputs.items import read_items, read_users
 from eddyrec.inputs.records import write_records
 from eddyrec.inputs.values import MAX_RECORD_BYTES, milliseconds
@@ -26,9 +26,12 @@ class Lines(NamedTuple):
 
 
 def of_events(table: Any, day_first: bool | None = None) -> Lines:
+    return of_columns(frames.read_frame(table, day_first))
+
+
+def of_columns(columns: Columns) -> Lines:
     """Events in time order. Those with no time come last, a millisecond apart, ending now."""
-    columns, now_s = frames.read_frame(table, day_first), time.time()
-    size = len(columns.user)
+    size, now_s = len(columns.user), time.time()
     events, refusals = check(columns, now_s * 1000 - np.arange(size)[::-1], now_s)
     order = np.argsort(milliseconds(columns.ts), kind="stable")
 

@@ -29,6 +29,7 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     session: str | int | None = None
     count: float | None = None
     context: dict[str, str | int | float | bool | None] | None = None
+    list: str | int | None = None
 
 
 def decoder_for(names: FieldNames) -> msgspec.json.Decoder[Any]:
@@ -92,6 +93,7 @@ def read_records(records: Sequence[bytes], decoders: Sequence[msgspec.json.Decod
         type=_texts([event.type for event in events]),
         id=_texts([event.id for event in events]),
         session=_texts([event.session for event in events]),
+        list_id=_texts([event.list for event in events]),
         rating=_numbers([event.rating for event in events]),
         ts=_numbers([values.seconds(ts) if type(ts := event.ts) is str else ts for event in events]),
         count=_numbers([event.count for event in events]),
@@ -119,6 +121,7 @@ def write_records(columns: Columns, ts_ms: np.ndarray, rows: np.ndarray) -> list
                 columns.session[n] or None,
                 count,
                 dict([names[key] for key in context if key]) or None,
+                columns.list_id[n] or None,
             )
         )
         for n, rating, count, ts, context in lines

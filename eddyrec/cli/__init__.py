@@ -1,0 +1,37 @@
+"""The command line. Each command imports what it needs, so that the others start quickly."""
+
+import io
+import logging
+import signal
+import sys
+
+import typer
+
+from eddyrec.cli import files, lists, models, operating, running
+from eddyrec.errors import EddyrecError
+
+app = typer.Typer(
+    help="A streaming recommender on Kafka, Faust and Redis.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for commands in (running, files, lists, operating, models):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)
+    # Set even for SIGINT, which a shell tells its background jobs to ignore.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
+    try:
+        app()
+    except (EddyrecError, OSError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,34 @@
+"""What several commands take."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from eddyrec.errors import InputError
+
+if TYPE_CHECKING:
+    from eddyrec.client import Client
+
+
+def _in_a_folder(file: Path | None) -> Path | None:
+    if file and not file.parent.is_dir():
+        raise InputError(f"There is no folder {file.parent} to write the report into.")
+    return file
+
+
+Html = Annotated[
+    Path | None, typer.Option(dir_okay=False, callback=_in_a_folder, help="Also write a report with plots here.")
+]
+Folder = Annotated[
+    Path | None, typer.Option("--dir", file_okay=False, help="The folder of `eddyrec up`.  [default: .eddyrec]")
+]
+Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.  [default: eddyrec.toml, if there is one]")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def open_client(folder: Path | None, config: Path | None) -> "Client":
+    from eddyrec.client import Client
+    from eddyrec.config import find_system
+
+    return Client(settings=find_system(folder, config))
