@@ -7,17 +7,18 @@ if TYPE_CHECKING:
     from eddyrec.client import Client
     from eddyrec.config import ModelConfig, Settings
     from eddyrec.errors import EddyrecError
+    from eddyrec.listing import Listing, Recommendation
     from eddyrec.recommender import Recommender
-    from eddyrec.state.lists import Recommendation
 
-__all__ = ["Client", "EddyrecError", "ModelConfig", "Recommendation", "Recommender", "Settings"]
+__all__ = ["Client", "EddyrecError", "Listing", "ModelConfig", "Recommendation", "Recommender", "Settings"]
 
 # Imported on first use, so that the command line starts without numba or pandas.
 _HOMES = {
     "Client": "client",
     "EddyrecError": "errors",
+    "Listing": "listing",
     "ModelConfig": "config",
-    "Recommendation": "state.lists",
+    "Recommendation": "listing",
     "Recommender": "recommender",
     "Settings": "config",
 }

@@ -1,7 +1,8 @@
 """A running system, from Python."""
 
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -12,22 +13,30 @@ from kafka.errors import KafkaError
 
 from eddyrec.config import Settings, find_system
 from eddyrec.errors import UnavailableError
-from eddyrec.inputs import requests
+from eddyrec.api import Api, Id
+from eddyrec.inputs.requests import Request, identifier, plain_data
+from eddyrec.listing import ClickThrough, Listing, click_through
+from eddyrec.serving.stored import read_stored
+from eddyrec.state.items import StoredItems
 from eddyrec.state import imports
 from eddyrec.state.connection import Redis, connect
 from eddyrec.state.keys import Keys
-from eddyrec.state.lists import Lists, Recommendation
+from eddyrec.state.lists import Lists
 from eddyrec.state.versions import RedisVersions, Version
 from eddyrec.streams.status import Status, read_status
-from eddyrec.streams.topics import Admin, Topics
+from eddyrec.streams.topics import Admin, Partition, Topics
 
 if TYPE_CHECKING:
+    from eddyrec.inputs.events import Columns
     from eddyrec.inputs.lines import Lines
+    from eddyrec.serving.replica import Replica
     from eddyrec.models.ensemble import Ensemble
     from eddyrec.models.splitting.model import Split
     from eddyrec.models.symbolic.words import Level
     from eddyrec.state.shards import Shards
     from eddyrec.streams.producer import Producer
+
+WAIT_S = 30
 
 
 @contextmanager
@@ -38,7 +47,7 @@ def _servers() -> Iterator[None]:
         raise UnavailableError(f"A server failed: {type(error).__name__}: {error}") from error
 
 
-class Client:
+class Client(Api):
     """Publishes to Kafka and reads from Redis. Connections are made on first use.
 
     The system is found as the commands find it: in `dir`, else through EDDYREC_KAFKA and EDDYREC_REDIS or
@@ -47,7 +56,8 @@ class Client:
 
     def __init__(self, dir: str | Path | None = None, *, settings: Settings | None = None) -> None:
         self.settings = settings or find_system(None if dir is None else Path(dir))
-        self.topics = Topics(self.settings)
+        self.topics, self._keys = Topics(self.settings), Keys(self.settings.prefix)
+        self._replica_lock, self._outdated = threading.Lock(), False
 
     def __enter__(self) -> Self:
         return self
@@ -56,43 +66,98 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        self.__dict__.pop("_replica", None)
         for name in ("_producer", "_admin", "_redis"):
             if name in self.__dict__:
                 self.__dict__.pop(name).close()
 
-    def learn(self, events: Any) -> None:
-        """Publish what `Recommender.learn` takes, and return once Kafka has it. If any row is bad, none is sent."""
-        from eddyrec.inputs import lines  # reading a list needs neither pandas nor numba
+    def answer(self, requests: Sequence[Request]) -> list[Listing]:
+        """From the stored lists where they will do. The first list that has to be computed loads the item model."""
+        stored = self.read_stored(requests)
+        computed = iter(self.compute([own for own, found in zip(requests, stored, strict=True) if found is None]))
+        return [next(computed) if found is None else found for found in stored]
 
-        self._publish_whole(self.topics.events, lines.of_events(events))
+    def read_stored(self, requests: Sequence[Request]) -> list[Listing | None]:
+        """None where no stored list will do."""
+        if not (plain := [request for request in requests if request.may_be_stored]):
+            return [None] * len(requests)
+        with _servers():
+            found = iter(read_stored(self._lists, self._items, self.settings.list_size, plain))
+        return [next(found) if request.may_be_stored else None for request in requests]
 
-    def add_items(self, items: Any) -> None:
-        """Publish what `Recommender.add_items` takes."""
-        from eddyrec.inputs import lines
+    def compute(self, requests: Sequence[Request]) -> list[Listing]:
+        if not requests:
+            return []
+        with self.replica() as replica:
+            return replica.answer(requests)
 
-        self._publish_whole(self.topics.items, lines.of_entries(items, "item"))
+    @contextmanager
+    def replica(self) -> "Iterator[Replica]":
+        """The copy of the item model, for this thread alone."""
+        with _servers(), self._replica_lock:
+            if self._outdated:
+                self._outdated = False
+                self._replica.follow(fully=True)
+            yield self._replica
 
-    def add_users(self, users: Any) -> None:
-        """Publish what `Recommender.add_users` takes."""
-        from eddyrec.inputs import lines
+    def learn(self, events: Any, wait: bool = False) -> None:
+        """Returns once Kafka has the events; with `wait`, once their users' state and lists reflect them."""
+        from eddyrec.inputs import frames  # reading a list needs neither pandas nor numba
 
-        self._publish_whole(self.topics.users, lines.of_entries(users, "user"))
+        self.send_events(frames.read_frame(events), WAIT_S * wait)
+
+    def send_events(self, columns: "Columns", wait_s: float) -> None:
+        from eddyrec.inputs import frames, lines
+
+        frames.raise_first((encoded := lines.of_columns(columns)).refusals)
+        self._await(self.publish(self.topics.events, encoded), columns.user, wait_s)
+
+    def add_items(self, items: Any, wait: bool = False) -> None:
+        from eddyrec.inputs import frames
+
+        self.send_entries("item", frames.read_entries(items), WAIT_S * wait)
+
+    def add_users(self, users: Any, wait: bool = False) -> None:
+        from eddyrec.inputs import frames
+
+        self.send_entries("user", frames.read_entries(users, "user"), WAIT_S * wait)
+
+    def change(self, field: str, entry: dict[str, Any]) -> None:
+        self.send_entries(field, [plain_data(entry)], WAIT_S)
+
+    def send_entries(self, field: str, entries: list[dict[str, Any]], wait_s: float) -> None:
+        """Publish records of items or of users, as `field` says, or none if any is bad."""
+        from eddyrec.inputs import events, frames, lines
+        from eddyrec.stages.catalogue import revise
+
+        encoded = lines.of_records(entries, field)
+        if field == "item" and any(entry.get("merge") for entry in entries):
+            with _servers():  # a merge may make an item too large
+                encoded.refusals.update(revise(entries, self._items.records).refusals)
+        (frames.raise_first if len(entries) > 1 else events.raise_reason)(encoded.refusals)
+        user_ids = [str(own[name]) for own in entries for name in ("user", "visitor") if own.get(name) is not None]
+        self._await(self.publish(getattr(self.topics, f"{field}s"), encoded), user_ids, wait_s)
 
     def publish(
         self, topic: str, encoded: "Lines", file: int = 0, on_progress: Callable[[int], None] = lambda _: None
-    ) -> None:
-        """Send checked lines. With a `file` digest, each is taken once ever."""
+    ) -> dict[Partition, int]:
+        """Send checked lines, and return the offset after them. With a `file` digest, each is taken once ever."""
         with _servers():
             if file:
-                imports.register(self._redis, Keys(self.settings.prefix), file, encoded.numbering)
-            self._producer.publish(topic, encoded.lines, file, on_progress)
+                imports.register(self._redis, self._keys, file, encoded.numbering)
+            return self._producer.publish(topic, encoded.lines, file, on_progress)
 
-    def recommend(self, user: str | int, k: int = 10) -> list[Recommendation]:
-        """The first `k` items of the user's stored list, else of trending. A list holds `list_size` items."""
-        user_id, k = requests.identifier("user", user), requests.list_length(k)
+    def export_user(self, user: Id) -> dict[str, Any]:
+        from eddyrec.stages import insight
+
+        user_id = identifier("user", user)
         with _servers():
-            ranked = Lists(self._redis, Keys(self.settings.prefix)).read(user_id)
-        return ranked.recommendations()[:k] if ranked else []
+            ensemble, users = self._stored("context")
+            return insight.export(ensemble, user_id, users.fetch)
+
+    def click_through(self) -> list[ClickThrough]:
+        with _servers():
+            return click_through(self._lists.clicks(self.settings.shards))
 
     def status(self) -> Status:
         with _servers():
@@ -104,7 +169,7 @@ class Client:
 
         with _servers():
             ensemble, users = self._stored("cmbf")
-            return insight.profile(ensemble, users.read([requests.identifier("user", user)]))
+            return insight.profile(ensemble, users.read([identifier("user", user)]))
 
     def splits(self, limit: int = 20) -> "list[Split]":
         """As `Recommender.splits`."""
@@ -117,12 +182,12 @@ class Client:
     def versions(self) -> dict[str, list[Version]]:
         """For each trained model, its latest versions, oldest first."""
         with _servers():
-            return RedisVersions(self._redis, Keys(self.settings.prefix)).all()
+            return RedisVersions(self._redis, self._keys).all()
 
     def roll_back(self, model: str = "sequence") -> tuple[Version, Version | None]:
         """Withdraw the serving version of `model`. Returns it, and the one that serves now."""
         with _servers():
-            return RedisVersions(self._redis, Keys(self.settings.prefix)).roll_back(model)
+            return RedisVersions(self._redis, self._keys).roll_back(model)
 
     def wait(self, timeout_s: float = 60, on_status: Callable[[Status], None] = lambda _: None) -> Status:
         """Wait until all that was published is learned and in the lists, or `timeout_s` pass without progress."""
@@ -130,6 +195,7 @@ class Client:
         while True:
             on_status(status := self.status())
             if not status.lag_events and not status.lists_pending:
+                self._outdated = True
                 return status
             if status != last:
                 last, deadline = status, time.monotonic() + timeout_s
@@ -140,20 +206,42 @@ class Client:
                 )
             time.sleep(0.1)
 
-    def _publish_whole(self, topic: str, encoded: "Lines") -> None:
-        from eddyrec.inputs import frames
+    def _await(self, sent: dict[Partition, int], user_ids: list[str], wait_s: float) -> None:
+        from eddyrec.streams.barrier import Barrier
 
-        frames.raise_first(encoded.refusals)
-        self.publish(topic, encoded)
+        if wait_s and sent:
+            with _servers():
+                barrier = Barrier(self.settings, self._redis, self._admin, wait_s)
+                if (self.topics.items, 0) in sent:
+                    barrier.for_items(sent)
+                    self._outdated = True
+                else:
+                    barrier.for_users(sent, set(user_ids))
+
+    def _record(self, item_id: str) -> bytes | None:
+        with _servers():
+            return self._items.records([item_id])[0]
 
     def _stored(self, model: str) -> "tuple[Ensemble, Shards]":
         from eddyrec.state.checkpoints import load_models
         from eddyrec.state.shards import Shards
 
-        keys = Keys(self.settings.prefix)
-        return load_models(self._redis, keys, self.settings.model, [model]), Shards(
-            self._redis, keys, self.settings.shards
-        )
+        ensemble = load_models(self._redis, self._keys, self.settings.model, [model])
+        return ensemble, Shards(self._redis, self._keys, self.settings.shards)
+
+    @cached_property
+    def _replica(self) -> "Replica":
+        from eddyrec.serving.replica import Replica
+
+        return Replica(self.settings, self._redis)
+
+    @property
+    def _lists(self) -> Lists:
+        return Lists(self._redis, self._keys)
+
+    @property
+    def _items(self) -> StoredItems:
+        return StoredItems(self._redis, self._keys)
 
     @cached_property
     def _producer(self) -> "Producer":

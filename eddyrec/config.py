@@ -40,6 +40,10 @@ class ModelConfig(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
         default=TYPE_WEIGHTS,
         description="Weight of each event type, laid over the defaults. Other types weigh 1; below 0 is a dislike.",
     )
+    repeat_hours: dict[str, Annotated[float, Field(ge=0, le=1e6)]] = Field(
+        default={},
+        description="For each event type, the hours after which its item may be recommended again. Others never are.",
+    )
     rating_scale: tuple[float, float] | None = Field(
         default=None, description="Lowest and highest rating. Unset means that it is learned from the ratings."
     )
@@ -83,6 +87,11 @@ class ModelConfig(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     @classmethod
     def _over_defaults(cls, weights: dict[str, float]) -> dict[str, float]:
         return TYPE_WEIGHTS | {name.lower(): weight for name, weight in weights.items()}
+
+    @field_validator("repeat_hours")
+    @classmethod
+    def _in_lower_case(cls, hours: dict[str, float]) -> dict[str, float]:
+        return {name.lower(): own for name, own in hours.items()}
 
     @model_validator(mode="after")
     def _scale_rises(self) -> Self:

@@ -16,7 +16,7 @@ from eddyrec.importing import follow
 from eddyrec.inputs import lines
 from eddyrec.local.system import running
 from eddyrec.models.arrays import keys_of
-from eddyrec.state.lists import Recommendation
+from eddyrec.listing import Recommendation
 
 _USER = "7"
 _DATA = "dslabs/movielens"

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from eddyrec.config import Settings
     from eddyrec.models.splitting.model import Split
     from eddyrec.models.symbolic.words import Level
-    from eddyrec.state.lists import Recommendation
+    from eddyrec.listing import Recommendation
     from eddyrec.state.versions import Version
     from eddyrec.streams.status import Status
 

@@ -15,6 +15,10 @@ class UnavailableError(EddyrecError):
     """A server or a program could not be reached or started. Trying again may help."""
 
 
+class LateError(UnavailableError):
+    """Kafka has what was sent, but it has not taken effect yet. It must not be sent again."""
+
+
 class StateError(EddyrecError):
     """Going on would lose, double or misread stored data. Trying again does not help."""
 

@@ -2,36 +2,32 @@
 
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from datetime import datetime
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from eddyrec.api import Api, Id
 from eddyrec.config import ModelConfig, model_config
-from eddyrec.errors import InputError
-from eddyrec.inputs import frames, requests
-from eddyrec.inputs.events import check
-from eddyrec.inputs.items import read_items, read_users
-from eddyrec.inputs.values import moment_ms, request_context
-from eddyrec.models.arrays import keys_of
+from eddyrec.inputs import frames
+from eddyrec.inputs.events import Refusals, check, raise_reason
+from eddyrec.inputs.items import read_users
+from eddyrec.inputs.requests import Request, identifier, plain_data
+from eddyrec.listing import ClickThrough, Listing, click_through
 from eddyrec.models.quality import Figures
 from eddyrec.models.splitting.model import Split
 from eddyrec.models.symbolic.words import Level
+from eddyrec.serving.compute import Source, compute
+from eddyrec.serving.rules import Index
 from eddyrec.stages import insight
+from eddyrec.stages.catalogue import revise
 from eddyrec.stages.in_process import InProcess
-from eddyrec.stages.profile import set_traits
-from eddyrec.stages.rank import rank
 from eddyrec.state import pages, saved
-from eddyrec.state.lists import Recommendation
 from eddyrec.state.versions import Version
 
-Id = str | int
-Time = float | str | datetime
 
-
-class Recommender:
+class Recommender(Api):
     """Learns from events and makes lists, with the same stage functions as the running system.
 
     Settings come as a ModelConfig or as its fields: `Recommender(models=["popularity"], seed=1)`. The same calls give
@@ -41,73 +37,44 @@ class Recommender:
     def __init__(self, config: ModelConfig | None = None, **settings: Any) -> None:
         self.config = model_config(config, settings)
         self._stages = InProcess(self.config)
-        self._lock = threading.RLock()
+        self._index = Index(self._stages.ensemble, self._stages.records)
+        self._lock, self._arrived = threading.RLock(), 0
 
-    def add_items(self, items: Any) -> None:
-        """Take catalogue rows: `item`, optionally `hidden`, and attributes, whose cells may be lists."""
-        updates, refusals = read_items(frames.read_entries(items))
-        frames.raise_first(refusals)
+    def answer(self, requests: Sequence[Request]) -> list[Listing]:
         with self._lock:
-            self._stages.ensemble.catalogue.update(updates)
-
-    def add_users(self, users: Any) -> None:
-        """Take rows with `user` and attributes. Each replaces the attributes that its user had."""
-        updates, refusals = read_users(frames.read_entries(users, "user"))
-        frames.raise_first(refusals)
-        with self._lock:
-            self._stages.users.write(set_traits(updates, self._stages.users))
+            version = next(iter(self._stages.serving.values()), 0)
+            return compute(Source(self._index, self._stages.users.read, version, _wall_ms()), requests)
 
     def learn(self, events: Any) -> None:
-        """Take a frame or a list of dicts: user, item, and optionally ts, type, rating, id, session and count.
-
-        Other columns are context. Rows may be in any order; those with no time follow all earlier events, in the order
-        given. If any row is bad, InputError names it and nothing is learned.
-        """
         columns = frames.read_frame(events)
         with self._lock:
             checked, refusals = check(columns, self._stages.latest_ts + 1 + np.arange(len(columns.user)), time.time())
             frames.raise_first(refusals)
+            checked.dated = np.where(np.isnan(columns.ts), self._arrival(), np.minimum(checked.rows["ts"], self._arrived))
             self._stages.absorb(checked)
 
-    def recommend(
-        self, user: Id, k: int = 10, context: Mapping[str, Any] | None = None, now: Time | None = None
-    ) -> list[Recommendation]:
-        """The best `k` items that `user` has no event on. An unknown user gets what is trending.
+    def add_items(self, items: Any) -> None:
+        self._take("item", frames.read_entries(items), frames.raise_first)
 
-        `context` defaults to that of the user's latest event, and `now` to the time of the latest events.
-        """
-        return self.recommend_many([user], k, context, now)[0]
+    def add_users(self, users: Any) -> None:
+        self._take("user", frames.read_entries(users, "user"), frames.raise_first)
 
-    def recommend_many(
-        self, users: Sequence[Id], k: int = 10, context: Mapping[str, Any] | None = None, now: Time | None = None
-    ) -> list[list[Recommendation]]:
-        """`recommend` for each of `users`, several times faster than one by one."""
-        user_ids, k = [requests.identifier("user", user) for user in users], requests.list_length(k)
-        contexts = request_context(context).repeat(len(user_ids), axis=0) if context else None
-        times = None if now is None else np.full(len(user_ids), moment_ms(now))
+    def change(self, field: str, entry: dict[str, Any]) -> None:
+        self._take(field, [plain_data(entry)], raise_reason)
+
+    def export_user(self, user: Id) -> dict[str, Any]:
+        user_id = identifier("user", user)
         with self._lock:
-            lists = rank(self._stages.ensemble, self._stages.users.read(user_ids), k, contexts, times)
-        return [ranked.recommendations() for ranked in lists]
+            return insight.export(self._stages.ensemble, user_id, self._stages.users.fetch)
 
-    def predict_rating(
-        self, user: Id, item: Id, context: Mapping[str, Any] | None = None, model: str | None = None
-    ) -> float:
-        """The rating that `user` would give `item`. Unknown ids fall back on what is known, down to the mean.
-
-        It comes from `model`; else from splitting if there is a context, or the first enabled model that rates.
-        """
-        user_id, item_id = requests.identifier("user", user), requests.identifier("item", item)
-        conditions = request_context(context) if context else None
+    def click_through(self) -> list[ClickThrough]:
         with self._lock:
-            rating = self._stages.predict_rating(user_id, keys_of([item_id])[0], conditions, model)
-        if np.isnan(rating):
-            raise InputError("No rating can be predicted: no event with a rating has been learned.")
-        return rating
+            return click_through(self._stages.users.clicks)
 
     def profile(self, user: Id) -> list[Level]:
         """What kinds of item `user` has at each rating level. `str` puts a level into words."""
         with self._lock:
-            return insight.profile(self._stages.ensemble, self._stages.users.read([requests.identifier("user", user)]))
+            return insight.profile(self._stages.ensemble, self._stages.users.read([identifier("user", user)]))
 
     def splits(self, limit: int = 20) -> list[Split]:
         """The items and users that context splits in two, up to `limit` of each kind."""
@@ -142,6 +109,24 @@ class Recommender:
         loaded.__setstate__(saved.read(Path(path)))
         return loaded
 
+    def _record(self, item_id: str) -> bytes | None:
+        return self._stages.items.get(item_id)
+
+    def _take(self, field: str, entries: list[dict[str, Any]], refuse: Callable[[Refusals], None]) -> None:
+        with self._lock:
+            if field == "item":
+                refuse((revised := revise(entries, self._stages.records)).refusals)
+                self._stages.revise(revised)
+            else:
+                found, refusals = read_users(entries, [self._arrival()] * len(entries))
+                refuse(refusals)
+                self._stages.obey(command for own in found.values() for command in own)
+
+    def _arrival(self) -> int:
+        """The time of a call, for erasures to be compared with. Each is later than the one before."""
+        self._arrived = max(self._arrived + 1, _wall_ms())
+        return self._arrived
+
     def __getstate__(self) -> saved.Saved:
         """Copying goes the way of saving: the models hold views of shared arrays, which a plain copy would part."""
         with self._lock:
@@ -150,8 +135,10 @@ class Recommender:
             return saved.Saved(
                 self.config.model_dump(),
                 stored,
-                dict(users.all_profiles),
-                dict(users.all_archives),
+                {part: dict(own) for part, own in users.parts.items()},
+                dict(users.cutoffs),
+                dict(users.clicks),
+                dict(stages.items),
                 dict(stages.versions.ledgers),
                 dict(stages.versions.files),
                 stages.sampled,
@@ -162,7 +149,12 @@ class Recommender:
         Recommender.__init__(self, **stored.config)
         stages = self._stages
         pages.load(stages.ensemble.memory, stored.pages)
-        stages.users.all_profiles, stages.users.all_archives = stored.profiles, stored.archives
+        stages.users.parts, stages.users.cutoffs, stages.items = stored.users, stored.cutoffs, stored.items
+        stages.users.clicks.update(stored.clicks)
         stages.sampled, stages.latest_ts = stored.sampled, stored.latest_ts
         stages.versions.ledgers, stages.versions.files = stored.ledgers, stored.files
         stages.install()
+
+
+def _wall_ms() -> int:
+    return int(time.time() * 1000)

@@ -6,10 +6,12 @@ import numpy as np
 
 from eddyrec.config import FieldNames, ModelConfig
 from eddyrec.inputs.events import check
-from eddyrec.inputs.items import read_items
+from eddyrec.inputs.items import read_users
 from eddyrec.inputs.records import decoder_for, read_records
 from eddyrec.models.ensemble import Ensemble
 from eddyrec.roles import Role
+from eddyrec.stages.accounts import obey
+from eddyrec.stages.catalogue import revise
 from eddyrec.stages.learn import learn
 from eddyrec.stages.profile import profile
 from eddyrec.stages.rank import rank
@@ -23,20 +25,22 @@ def warm_up(config: ModelConfig, role: str = Role.RANK, fitted: dict[str, Any] |
         b'{"user":"%d","item":"%d","ts":%d,"rating":%d,"id":%d,"context":{"a":%d}}'
         % (n % 5 * (n < 60), n % 23 * (n < 60), min(n, 60), 5 - n % 3, n, n % 2)
         for n in range(180)
-    ]
+    ] + [b'{"user":1,"item":1,"type":"impression"}']
     columns, _ = read_records(records, [decoder_for(FieldNames())] * len(records))
     events, _ = check(columns, np.zeros(len(records)), len(records))
     if role == Role.ROUTE:
         return
     users = MemoryUsers()
     profiled = profile(events, users, config, 1.0)
-    if role == Role.PROFILE:
-        return
     users.write(profiled.changes)
+    if role == Role.PROFILE:
+        handover = obey(read_users([{"user": 0, "visitor": 1}])[0][0], users, config).sent[0][1]
+        obey([handover], users, config)
+        return
     ensemble = Ensemble(config)
     ensemble.memory.fitted = fitted or {}
-    ensemble.catalogue.update(read_items([{"item": n, "kind": n % 3} for n in range(23)])[0])
+    ensemble.catalogue.update(revise([{"item": n, "kind": n % 3} for n in range(23)]).updates)
     learn(ensemble, profiled.lessons, lambda ranks, learned: None)
-    ensemble.catalogue.update(read_items([{"item": "new", "kind": 0}])[0])
+    ensemble.catalogue.update(revise([{"item": "new", "kind": 0}]).updates)
     for some in (NOBODY, users.read(["0"]), users.read(["0", "1"])):
-        rank(ensemble, some, 3)
+        rank(ensemble, some, 3, 0)

@@ -13,7 +13,7 @@ import pandas as pd
 
 from eddyrec.config import Settings
 from eddyrec.errors import InputError
-from eddyrec.models.arrays import Events, ItemUpdates, keys_of
+from eddyrec.models.arrays import IMPRESSION, Events, ItemUpdates, keys_of
 from eddyrec.models.blas import one_thread
 from eddyrec.models.quality import K
 from eddyrec.models.scorers import Predictor
@@ -107,7 +107,8 @@ def replay(
     on_progress: Callable[[int], None],
 ) -> Replayed:
     """A request brings the context fields `request_fields`; with none, it falls back on the user's latest event."""
-    events = events.take(np.argsort(events.rows["ts"], kind="stable"))
+    order = np.argsort(events.rows["ts"], kind="stable")
+    events = events.take(order[events.rows["type"][order] != IMPRESSION])
     ts, player = events.rows["ts"].copy(), _Player(events, catalogue, settings)
     scored, previous_ts = _choose_scored(events, most_scored, settings.model.seed)
     # A stored list is made after its user's last event, and again at each refresh. Trending is always current.

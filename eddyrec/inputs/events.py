@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eddyrec.errors import InputError
 from eddyrec.inputs import values
-from eddyrec.models.arrays import ORIGIN, ROW, Events, keys_of, objects, sketches_of
+from eddyrec.listing import code_of
+from eddyrec.models.arrays import MAX_TYPES, ORIGIN, ROW, Events, keys_of, objects, sketches_of
 from eddyrec.models.weights import MAX_RATING
 
 Refusals = dict[int, str]  # index -> reason
@@ -62,7 +64,8 @@ def check(columns: Columns, arrival_ms: np.ndarray, now_s: float) -> tuple[Event
     rows["item"] = keys_of(columns.item)
     rated = ~np.isnan(columns.rating)
     rows["rating"] = np.where(rated, columns.rating.clip(-MAX_RATING, MAX_RATING) + 0.0, np.nan)
-    types = _optional_keys(list(map(str.lower, columns.type)))
+    names = list(map(str.lower, columns.type))
+    types = _optional_keys(names)
     rows["type"] = np.where(types == 0, _DEFAULT_TYPES[rated.astype(np.int64)], types).astype(np.uint32)
     rows["session"] = _optional_keys(columns.session).astype(np.uint32)
     rows["count"] = np.where(bad_count, 1, count)
@@ -77,9 +80,18 @@ def check(columns: Columns, arrival_ms: np.ndarray, now_s: float) -> tuple[Event
         np.zeros(len(rows), ORIGIN),
         objects(columns.user),
         objects(columns.item),
+        np.fromiter(map(code_of, columns.list_id), np.int64) if any(columns.list_id) else np.zeros(len(rows), np.int64),
+        np.minimum(rows["ts"], arrival_ms).astype(np.int64),
         columns.conditions,
+        sorted(name for name in set(names) if 0 < len(name) <= 100)[:MAX_TYPES],
     )
     return events, refusals
+
+
+def raise_reason(refusals: Refusals) -> None:
+    """For input of one record."""
+    for reason in refusals.values():
+        raise InputError(f"{reason}. Nothing was changed.")
 
 
 def accepted(count: int, refusals: Refusals) -> np.ndarray:

@@ -1,81 +1,113 @@
-"""Entries of the catalogue (`item`, perhaps `hidden`, and any attributes), and of users (`user` and attributes)."""
+"""Entries of the catalogue and of users: an id, attributes, and a few fields that say what to do with them."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, islice, zip_longest
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 
 from eddyrec.errors import InputError
 from eddyrec.inputs import values
 from eddyrec.inputs.events import Refusals
-from eddyrec.models.arrays import ORIGIN, ItemUpdates, Ragged, UserUpdates, objects, starts_of, trait_keys
+from eddyrec.inputs.requests import MAX_ID_LENGTH
+from eddyrec.models.arrays import trait_keys
 from eddyrec.models.catalogue import MAX_TRAITS
+from eddyrec.models.commands import Command, Describe, Erase, Join
 
+ITEM_FIELDS = ("item", "hidden", "expires", "deleted", "merge")
+USER_FIELDS = ("user", "visitor", "erased")
 _WORDS = re.compile(r"\w{2,40}")
 _DECIMAL = re.compile(r"-?\d{1,15}\.\d+")
 _FLAGS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
 
+Entry = Mapping[str, Any]
+Read = TypeVar("Read")
 
-def read_items(entries: Sequence[Mapping[str, Any]]) -> tuple[ItemUpdates, Refusals]:
-    """An update for each entry, and the reasons why some must be left out."""
-    updates, refusals = ItemUpdates([], [], [], np.zeros(len(entries), ORIGIN)), {}
+
+class ItemChange(NamedTuple):
+    """None leaves a field as it is."""
+
+    item: str
+    attributes: dict[str, Any]
+    hidden: bool | None
+    expires_ms: int | None  # 0 for never
+    deleted: bool
+    merge: bool  # the attributes are laid over the item's others
+
+
+def read_items(entries: Sequence[Entry]) -> tuple[dict[int, ItemChange], Refusals]:
+    """By the entries' indices: the changes, and the reasons why some entries make none."""
+    return _read_each(entries, lambda _, entry: _item(entry))
+
+
+def read_users(entries: Sequence[Entry], dated: Sequence[int] = ()) -> tuple[dict[int, list[Command]], Refusals]:
+    """The same for users. Each entry's commands are `dated` by its arrival."""
+    return _read_each(entries, lambda n, entry: _user(entry, dated[n] if dated else 0))
+
+
+def traits_of(attributes: Entry) -> list[tuple[str, str]]:
+    """What the models use. Attributes take turns, so that a long one does not crowd the others out."""
+    attributes = {field.lower(): value for field, value in attributes.items()}
+    turns = zip_longest(*(_traits(field, attributes[field]) for field in sorted(attributes)))
+    return list(dict.fromkeys(islice(filter(None, chain.from_iterable(turns)), 4 * MAX_TRAITS)))[:MAX_TRAITS]
+
+
+def _read_each(entries: Sequence[Entry], read: Callable[[int, Entry], Read]) -> tuple[dict[int, Read], Refusals]:
+    found, refusals = {}, {}
     for n, entry in enumerate(entries):
         try:
-            item_id, hidden = _id("item", entry), _flag(entry.get("hidden"))
-        except InputError as error:
-            item_id, hidden, refusals[n] = "", None, str(error)
-        updates.item_ids.append(item_id)
-        updates.traits.append(_all_traits(entry, ("item", "hidden")))
-        updates.hidden.append(hidden)
-    return updates, refusals
-
-
-def read_users(entries: Sequence[Mapping[str, Any]]) -> tuple[UserUpdates, Refusals]:
-    """The same for users. An age counts by its decade."""
-    user_ids, traits, refusals = [], [], {}
-    for n, entry in enumerate(entries):
-        try:
-            user_ids.append(_id("user", entry))
+            found[n] = read(n, entry)
         except InputError as error:
             refusals[n] = str(error)
-            user_ids.append("")
-        own = _all_traits(entry, ("user",)) or []
-        traits.append(
-            [(field, value[:-1] + "0" if field == "age" and value.isdigit() else value) for field, value in own]
-        )
-    keys = Ragged(trait_keys(chain.from_iterable(traits)), starts_of(list(map(len, traits))))
-    return UserUpdates(objects(user_ids), keys, np.zeros(len(entries), ORIGIN)), refusals
+    return found, refusals
 
 
-def _all_traits(entry: Mapping[str, Any], others: tuple[str, ...]) -> list[tuple[str, str]] | None:
-    """None if the entry has no attributes. They take turns, so that a long one does not crowd the others out."""
-    attributes = {
-        field.lower(): value for field, value in entry.items() if field not in others and value not in (None, "")
-    }
-    turns = zip_longest(*(_traits(field, attributes[field]) for field in sorted(attributes)))
-    traits = dict.fromkeys(islice(filter(None, chain.from_iterable(turns)), 4 * MAX_TRAITS))
-    return list(traits)[:MAX_TRAITS] if attributes else None
+def _item(entry: Entry) -> ItemChange:
+    item_id, expires = _id("item", entry), entry.get("expires")
+    flags = bool(_flag("deleted", entry)), bool(_flag("merge", entry))
+    expires_ms = None if expires in (None, "") else values.moment_ms(expires, "expires")
+    return ItemChange(item_id, _attributes(entry, ITEM_FIELDS), _flag("hidden", entry), expires_ms, *flags)
 
 
-def _id(field: str, entry: Mapping[str, Any]) -> str:
+def _user(entry: Entry, dated: int) -> list[Command]:
+    """An age counts by its decade."""
+    user_id, attributes, commands = _id("user", entry), _attributes(entry, USER_FIELDS), list[Command]()
+    if _flag("erased", entry):
+        return [Erase(user_id, dated)]
+    if joins := entry.get("visitor") not in (None, ""):
+        if (visitor := _id("visitor", entry)) == user_id:
+            raise InputError("visitor is the same as user")
+        commands.append(Join(visitor, dated, user_id))
+    if attributes or not joins:
+        traits = [
+            (field, value[:-1] + "0" if field == "age" and value.isdigit() else value)
+            for field, value in traits_of(attributes)
+        ]
+        commands.append(Describe(user_id, dated, trait_keys(traits).tolist(), msgspec.json.encode(attributes)))
+    return commands
+
+
+def _attributes(entry: Entry, others: tuple[str, ...]) -> dict[str, Any]:
+    return {field: value for field, value in entry.items() if field not in others and value not in (None, "")}
+
+
+def _id(field: str, entry: Entry) -> str:
     if (given := entry.get(field)) is None or given == "":
         raise InputError(f"{field} is missing")
-    if isinstance(given, bool) or not isinstance(given, str | int) or len(str(given)) > values.MAX_ID_LENGTH:
-        raise InputError(
-            f"{field} is not an integer, or text of up to {values.MAX_ID_LENGTH} characters: {given!r:.60}"
-        )
+    if isinstance(given, bool) or not isinstance(given, str | int) or len(str(given)) > MAX_ID_LENGTH:
+        raise InputError(f"{field} is not an integer, or text of up to {MAX_ID_LENGTH} characters: {given!r:.60}")
     return str(given)
 
 
-def _flag(given: Any) -> bool | None:
-    if given is None or given == "":
+def _flag(field: str, entry: Entry) -> bool | None:
+    if (given := entry.get(field)) is None or given == "":
         return None
     if (flag := _FLAGS.get(values.text(given).lower())) is None:
-        raise InputError(f"hidden is neither true nor false: {given!r:.60}")
+        raise InputError(f"{field} is neither true nor false: {given!r:.60}")
     return flag
 
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from eddyrec.errors import InputError
+from eddyrec.inputs.requests import MAX_CONTEXT_FIELDS as MAX_CONTEXT_FIELDS
+from eddyrec.inputs.requests import MAX_ID_LENGTH as MAX_ID_LENGTH
 from eddyrec.models.arrays import keys_of
 
 MAX_RECORD_BYTES = 64 * 1024
 MAX_NESTING = 32
-MAX_ID_LENGTH = 512
-MAX_CONTEXT_FIELDS = 32
 MAX_COUNT = 1_000_000
 MAX_AHEAD_S = 86_400  # a time zone mistake is less
 CLOCK_SLACK_S = 60
@@ -74,19 +74,12 @@ def in_order(context: np.ndarray) -> np.ndarray:
 
 def request_context(context: Mapping[str, Any]) -> np.ndarray:
     """The context of a request, as one row of keys."""
-    if not isinstance(context, Mapping) or len(context) > MAX_CONTEXT_FIELDS:
-        raise InputError(
-            f"context must be a mapping of at most {MAX_CONTEXT_FIELDS} fields, such as {{'device': 'phone'}}."
-        )
-    for field, value in context.items():
-        if value is not None and not np.isscalar(value):
-            raise InputError(f"context[{field!r}] must be text or a number, not {type(value).__name__}.")
     return in_order(np.array([[condition(str(field), value)[0] for field, value in context.items()]], np.int64))
 
 
-def moment_ms(now: Any) -> int:
-    """The time of a request, given like an event's."""
+def moment_ms(now: Any, field: str = "now") -> int:
+    """A time that is given like an event's."""
     number = seconds(now) if isinstance(now, str | datetime) else now
-    if not isinstance(number, int | float | np.number) or not 0 <= number < 1e15:
-        raise InputError(f"now must be Unix seconds or milliseconds, ISO 8601 text or a datetime, not {now!r:.60}.")
-    return int(milliseconds(number))
+    if isinstance(number, bool) or not isinstance(number, int | float | np.number) or not 0 <= number < 1e15:
+        raise InputError(f"{field} must be Unix seconds or milliseconds, or an ISO 8601 time, not {now!r:.60}")
+    return int(milliseconds(float(number)))

@@ -18,11 +18,15 @@ ROW_WORDS = ROW.itemsize // 8
 WINDOW = np.dtype([*_ROW_START, ("events", "<u4"), ("sketch", "<i8")])
 # How many of a user's events had one rating level under one condition. Condition 0 counts them all.
 COUNTER = np.dtype([("condition", "<i8"), ("level", "<i4"), ("events", "<u4")])
+# How often an item was shown to a user since they last chose it, and the minute of the last time.
+SHOWN = np.dtype([("item", "<i8"), ("times", "<u4"), ("minute", "<u4")])
 # Where a record came from: a source that is read in order, and the place in it. Source 0 is none.
 ORIGIN = np.dtype([("source", "<i8"), ("position", "<i8")])
 
 UNRATED = -(2**31)  # the level of an event with no rating
 DAY_MS = 86_400_000
+HIDDEN = 1  # as the time at which an item closes: it always has
+MAX_TYPES = 256  # whose names are kept
 RECENT = 64  # a user's events whose order is always kept
 LESSON_HISTORY = 16  # earlier events that a lesson carries at least; RECENT if it is a rating
 
@@ -33,6 +37,13 @@ def keys_of(names: Iterable[str]) -> np.ndarray:
         return np.fromiter(map(xxh3_64_intdigest, map(str.encode, names)), np.uint64).view(np.int64)
     except UnicodeEncodeError as error:
         raise InputError(f"{error.object!r:.60} is not valid text: {error.reason}.") from None
+
+
+def type_keys(names: Iterable[str]) -> np.ndarray:
+    return keys_of(names).astype(np.uint32)
+
+
+IMPRESSION = type_keys(["impression"])[0]
 
 
 def objects(values: Sequence[object]) -> np.ndarray:
@@ -111,6 +122,11 @@ class Ragged(NamedTuple):
     def take(self, numbers: np.ndarray) -> "Ragged":
         return self.cut(self.starts[numbers], self.starts[numbers + 1])
 
+    def followed_by(self, others: "Ragged") -> "Ragged":
+        """Each list, with the one of the same number in `others` after it."""
+        order = np.arange(2 * len(self.lengths)).reshape(2, -1).T.ravel()
+        return Ragged(Ragged.chain([self, others]).take(order).values, self.starts + others.starts)
+
     def only(self, kept: np.ndarray) -> "Ragged":
         """The same lists, empty unless `kept`."""
         return self.cut(self.starts[:-1], self.starts[:-1] + kept * self.lengths) if len(self.values) else self
@@ -146,13 +162,16 @@ class Events(msgspec.Struct, array_like=True, tag="events"):
     file_origins: np.ndarray  # ORIGIN in an imported file
     user_ids: np.ndarray
     item_ids: np.ndarray
+    lists: np.ndarray  # the kind and model version of the list that the event names, as a code; else 0
+    dated: np.ndarray  # its time or its arrival, whichever is earlier: what an erasure is compared with
     conditions: dict[int, tuple[str, str]]  # key -> (context field, value)
+    types: list[str]  # the names of the types
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def _arrays(self) -> tuple[np.ndarray, ...]:
-        return msgspec.structs.astuple(self)[:-1]
+        return msgspec.structs.astuple(self)[:-2]
 
     def take(self, indices: np.ndarray) -> Self:
         taken = msgspec.structs.replace(self)
@@ -168,7 +187,9 @@ class Events(msgspec.Struct, array_like=True, tag="events"):
         width = max(batch.context.shape[1] for batch in batches)
         parts = [msgspec.structs.replace(batch, context=widened(batch.context, width))._arrays() for batch in batches]
         conditions = {key: name for batch in batches for key, name in batch.conditions.items()}
-        return cls(*(np.concatenate(column, dtype=column[0].dtype) for column in zip(*parts, strict=True)), conditions)  # type: ignore[call-arg, arg-type]
+        types = sorted({name for batch in batches for name in batch.types})[:MAX_TYPES]
+        columns = [np.concatenate(column, dtype=column[0].dtype) for column in zip(*parts, strict=True)]
+        return cls(*columns, conditions, types)  # type: ignore[call-arg, arg-type]
 
 
 class Lessons(msgspec.Struct, array_like=True, tag="lessons"):
@@ -183,6 +204,7 @@ class Lessons(msgspec.Struct, array_like=True, tag="lessons"):
     counters: Ragged  # COUNTER, by user, from before these events; empty unless the user has rated with a context
     traits: Ragged  # keys, by user; empty unless the user has a sample
     conditions: dict[int, tuple[str, str]]
+    types: list[str]
     owners: np.ndarray  # from here on, one entry for each event: its user's number
     first: np.ndarray  # where that user's timeline starts in `rows`
     at: np.ndarray  # where the event is in `rows`
@@ -199,7 +221,7 @@ class Lessons(msgspec.Struct, array_like=True, tag="lessons"):
 
     def take(self, indices: np.ndarray) -> Self:
         """These events, with only the rows and archives that they need."""
-        each = {name: getattr(self, name).take(indices, axis=0) for name in self.__struct_fields__[5:]}
+        each = {name: getattr(self, name).take(indices, axis=0) for name in self.__struct_fields__[6:]}
         taken = msgspec.structs.replace(self, **each)
         lows, highs, sampled = _needed(
             self.rows, taken.owners, taken.first, taken.at, taken.targets, len(self.archives.starts) - 1
@@ -232,29 +254,15 @@ class ItemUpdates(msgspec.Struct, array_like=True, tag="items"):
 
     item_ids: list[str]
     traits: list[list[tuple[str, str]] | None]  # (attribute, value or word); None leaves them as they are
-    hidden: list[bool | None]
+    closes: list[int]  # when the item leaves the lists: HIDDEN, the time at which it expires, or 0 for never
     origins: np.ndarray
 
     def __len__(self) -> int:
         return len(self.item_ids)
 
     def take(self, indices: np.ndarray) -> "ItemUpdates":
-        item_ids, traits, hidden = ([own[n] for n in indices] for own in (self.item_ids, self.traits, self.hidden))
-        return ItemUpdates(item_ids, traits, hidden, self.origins.take(indices))  # type: ignore[arg-type]
-
-
-class UserUpdates(msgspec.Struct, array_like=True, tag="users"):
-    """New attributes of users, in order. Each replaces all that its user had."""
-
-    user_ids: np.ndarray
-    traits: Ragged  # keys
-    origins: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.user_ids)
-
-    def take(self, indices: np.ndarray) -> "UserUpdates":
-        return UserUpdates(self.user_ids[indices], self.traits.take(indices), self.origins.take(indices))
+        item_ids, traits, closes = ([own[n] for n in indices] for own in (self.item_ids, self.traits, self.closes))
+        return ItemUpdates(item_ids, traits, closes, self.origins.take(indices))  # type: ignore[arg-type]
 
 
 def trait_keys(traits: Iterable[tuple[str, str]]) -> np.ndarray:

@@ -29,6 +29,7 @@ class Attributes(Model):
     """
 
     name = "attributes"
+    relates = True
     features = (
         Feature("recent", 0.3, opinion=1),
         Feature("last"),

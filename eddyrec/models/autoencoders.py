@@ -84,6 +84,7 @@ class ContentAutoencoder(_Encoded):
     """
 
     name = "content_autoencoder"
+    relates = True
     reason = "similar in content to what you liked"
 
     def __init__(self, memory: Memory, config: ModelConfig) -> None:

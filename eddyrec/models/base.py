@@ -12,16 +12,17 @@ from eddyrec.models.arrays import Ragged
 from eddyrec.models.tables import Memory
 
 # An event as models see it. `item` is a row, or -1 if unknown; `weight` is below 0 for a dislike. A window
-# row is a step too, with the number of `events` merged into it.
+# row is a step too, with the number of `events` merged into it. It keeps its item out of lists until `bars_until`.
 STEP = np.dtype(
     {
-        "names": ["ts", "item", "weight", "rating", "session", "count", "events", "sketch"],
-        "formats": ["i8", "i4", "f4", "f4", "u4", "f4", "f4", "i8"],
+        "names": ["ts", "item", "weight", "rating", "session", "count", "events", "sketch", "bars_until"],
+        "formats": ["i8", "i4", "f4", "f4", "u4", "f4", "f4", "i8", "i8"],
     },
     align=True,
 )
-# All of a user's events on one item: the time-window weight, signed by the latest opinion, and the latest rating.
-TASTE = np.dtype([("item", "i4"), ("weight", "f4"), ("rating", "f4"), ("sketch", "i8")], align=True)
+# All of a user's events on one item: the time-window weight, signed by the latest opinion, the latest rating, and
+# whether any of them keeps it out of lists.
+TASTE = np.dtype([("item", "i4"), ("weight", "f4"), ("rating", "f4"), ("barred", "?"), ("sketch", "i8")], align=True)
 
 NO_EVIDENCE = -1
 
@@ -108,11 +109,28 @@ class Offer(NamedTuple):
     scores: np.ndarray | None = None
 
 
+class Scope(NamedTuple):
+    """What each query may be given, beyond the rule that seen items are left out."""
+
+    now: np.ndarray  # by which items expire
+    excluded: Ragged  # item rows
+    masks: np.ndarray  # (masks, items): which items pass a filter
+    mask_numbers: np.ndarray  # -1 for no filter
+    offers: tuple[Offer, ...] = ()
+
+    @classmethod
+    def at(cls, now: np.ndarray) -> "Scope":
+        """Every item that is open at `now`."""
+        nothing = Ragged(np.empty(0, np.int32), np.zeros(len(now) + 1, np.int64))
+        return cls(now, nothing, np.empty((0, 0), np.bool_), np.full(len(now), -1))
+
+
 class Model(ABC):
     """A source of candidates and features. It keeps all that it learns in `memory`, and only `learn` changes that."""
 
     name: ClassVar[str]
     features: ClassVar[tuple[Feature, ...]]
+    relates: ClassVar[bool] = False  # its features say how near two items are, so it has a say in similar items
 
     def __init__(self, memory: Memory, config: ModelConfig) -> None:
         self.memory = memory
@@ -133,3 +151,7 @@ class Model(ABC):
     @abstractmethod
     def explain(self, evidence: int) -> str:
         """Put a piece of evidence into words."""
+
+    def forget(self, user_keys: np.ndarray) -> None:
+        """Drop whatever is kept under the keys of these users, who have been erased."""
+        return

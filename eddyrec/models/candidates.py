@@ -4,22 +4,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from eddyrec.models.arrays import Ragged, starts_of
-from eddyrec.models.base import Offer
+from eddyrec.models.arrays import HIDDEN, Ragged, starts_of
+from eddyrec.models.base import Offer, Scope
 from eddyrec.models.jit import kernel
 
+QUOTA_STEP = 50  # offers' quotas are for lists of up to this many items
 _SEEN = -1
 
 
 def choose(
-    offers: Sequence[tuple[int, Offer]], seen: Ragged, hidden: np.ndarray, at_least: int, marks: np.ndarray
+    offers: Sequence[tuple[int, Offer]], taste: Ragged, closes: np.ndarray, scope: Scope, at_least: int, marks: np.ndarray
 ) -> tuple[Ragged, np.ndarray]:
-    """The unseen items that `offers` put forward, and for each a bit for every model that did.
+    """The items within `scope` that `offers` put forward, and for each a bit for every model that did.
 
-    Each offer comes with its model's number, and `hidden` has a flag for every item. Quotas grow with `at_least`, and
-    the oldest items fill what is still missing, so a list is short only when the user has seen everything else.
+    Each offer comes with its model's number, and `closes` has a time for every item. Quotas grow with `at_least`, and
+    the oldest items fill what is still missing, so a list is short only when nothing else may be given.
     """
-    queries = len(seen.starts) - 1
+    queries = len(taste.starts) - 1
     shifts = starts_of([len(offer.items) for _, offer in offers])
     items, scores = np.empty(shifts[-1], np.int32), np.empty(shifts[-1], np.float32)
     bounds = np.empty((len(offers), 2, queries), np.int64)
@@ -29,9 +30,10 @@ def choose(
         if offer.scores is not None:
             scores[shifts[n] : shifts[n + 1]] = offer.scores
         bounds[n, 0], bounds[n, 1] = offer.lows, offer.highs
-        terms[n] = 1 << model, offer.quota * -(-at_least // 50), offer.scores is not None
+        terms[n] = 1 << model, offer.quota * -(-at_least // QUOTA_STEP), offer.scores is not None
     bounds += shifts[:-1, None, None]
-    chosen, starts, sources = _choose(items, scores, bounds, terms, *seen, hidden, at_least, marks)
+    barred = (*taste, *scope.excluded, closes, scope.now, scope.masks, scope.mask_numbers)
+    chosen, starts, sources = _choose(items, scores, bounds, terms, *barred, at_least, marks)
     return Ragged(chosen, starts), sources
 
 
@@ -43,12 +45,17 @@ def _choose(
     terms: np.ndarray,
     seen: np.ndarray,
     seen_starts: np.ndarray,
-    hidden: np.ndarray,
+    excluded: np.ndarray,
+    excluded_starts: np.ndarray,
+    closes: np.ndarray,
+    times: np.ndarray,
+    masks: np.ndarray,
+    mask_numbers: np.ndarray,
     at_least: int,
     marks: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     queries = len(seen_starts) - 1
-    chosen = np.empty(queries * min(terms[:, 1].sum() + at_least, len(hidden)), np.int32)
+    chosen = np.empty(queries * min(terms[:, 1].sum() + at_least, len(closes)), np.int32)
     sources = np.zeros(len(chosen), np.int64)
     starts = np.zeros(queries + 1, np.int64)
     longest = 1
@@ -56,20 +63,24 @@ def _choose(
         for query in range(queries):
             longest = max(longest, bounds[offer, 1, query] - bounds[offer, 0, query])
     best, sums, old_marks = np.empty(longest, np.int32), np.empty(longest, np.float32), np.empty(longest, np.int32)
+    no_mask = np.empty(0, np.bool_)
     for query in range(queries):
         for n in range(seen_starts[query], seen_starts[query + 1]):
-            marks[seen[n]["item"]] = _SEEN
-        end = starts[query]
+            marks[seen[n]["item"]] = _SEEN * seen[n]["barred"]
+        for n in range(excluded_starts[query], excluded_starts[query + 1]):
+            marks[excluded[n]] = _SEEN
+        end, now = starts[query], times[query]
+        mask = masks[mask_numbers[query]] if mask_numbers[query] >= 0 else no_mask
         for offer in range(len(terms)):
             low, high, quota = bounds[offer, 0, query], bounds[offer, 1, query], terms[offer, 1]
             if terms[offer, 2]:
-                count = _add_up(items[low:high], scores[low:high], hidden, marks, best, sums, old_marks)
+                count = _add_up(items[low:high], scores[low:high], closes, now, mask, marks, best, sums, old_marks)
                 count = _keep_best(best, sums, count, quota)
             else:
                 count = 0
                 while low < high and count < quota and items[low] >= 0:
                     best[count] = items[low]
-                    count += marks[items[low]] != _SEEN and not hidden[items[low]]
+                    count += marks[items[low]] != _SEEN and _is_open(items[low], closes, now, mask)
                     low += 1
             for item in best[:count]:
                 if not marks[item]:
@@ -77,13 +88,15 @@ def _choose(
                     end += 1
                 sources[marks[item] - 1] |= terms[offer, 0]
         item = 0
-        while end - starts[query] < at_least and item < len(hidden):
-            if not marks[item] and not hidden[item]:
+        while end - starts[query] < at_least and item < len(closes):
+            if _is_open(item, closes, now, mask) and not marks[item]:
                 chosen[end] = item
                 end += 1
             item += 1
         for n in range(seen_starts[query], seen_starts[query + 1]):
             marks[seen[n]["item"]] = 0
+        for n in range(excluded_starts[query], excluded_starts[query + 1]):
+            marks[excluded[n]] = 0
         for n in range(starts[query], end):
             marks[chosen[n]] = 0
         starts[query + 1] = end
@@ -91,10 +104,17 @@ def _choose(
 
 
 @kernel
+def _is_open(item: int, closes: np.ndarray, now: int, mask: np.ndarray) -> bool:
+    return (len(mask) == 0 or mask[item]) and not 0 < closes[item] <= max(now, HIDDEN)
+
+
+@kernel
 def _add_up(
     items: np.ndarray,
     scores: np.ndarray,
-    hidden: np.ndarray,
+    closes: np.ndarray,
+    now: int,
+    mask: np.ndarray,
     marks: np.ndarray,
     distinct: np.ndarray,
     sums: np.ndarray,
@@ -106,7 +126,7 @@ def _add_up(
         mark = marks[items[n]]
         if mark < _SEEN:
             sums[-2 - mark] += scores[n]
-        elif mark != _SEEN and not hidden[items[n]]:
+        elif mark != _SEEN and _is_open(items[n], closes, now, mask):
             distinct[count], sums[count], old[count], marks[items[n]] = items[n], scores[n], mark, -2 - count
             count += 1
     for n in range(count):

@@ -1,8 +1,8 @@
-"""What is known about items apart from their events: their traits, whether they are hidden, and whether new."""
+"""What is known about items apart from their events: their traits, until when they may be listed, and whether new."""
 
 import numpy as np
 
-from eddyrec.models.arrays import ItemUpdates, Ragged, keys_of, trait_keys
+from eddyrec.models.arrays import HIDDEN, ItemUpdates, Ragged, keys_of, trait_keys
 from eddyrec.models.clock import Clock
 from eddyrec.models.jit import kernel
 from eddyrec.models.tables import Memory
@@ -11,6 +11,7 @@ MAX_TRAITS = 32  # of one item
 MAX_ATTRIBUTES = 32  # that are told apart; further ones count as one
 _NEWEST_OF_A_TRAIT = 8
 _NEWEST = 64
+_KIN_TRAITS = 4
 
 # The stream's time and count of events when an item was listed; zero if that was before any event, or it has had one.
 _DEBUT = np.dtype([("ts", "<i8"), ("learned", "<i8")])
@@ -21,7 +22,10 @@ class Catalogue:
 
     def __init__(self, memory: Memory) -> None:
         self._items = memory.items
-        self.hidden = memory.items.column("hidden", np.bool_)
+        self.closes = memory.items.column("closes", np.int64)
+        # The number of updates so far, and for each item that number when its attributes last changed.
+        self.revision = memory.array("catalogue.revision", np.zeros(1, np.int64))
+        self.revised = memory.items.column("revised", np.int64)
         self.item_traits = memory.items.column("traits", np.dtype([("rows", "<i4", (MAX_TRAITS,)), ("count", "<i4")]))
         self.traits = memory.table("traits")
         self.names = self.traits.column("name", object)
@@ -42,6 +46,14 @@ class Catalogue:
         """The trait rows of these items; none for -1."""
         return Ragged(*_traits_of(self.item_traits.values, np.ascontiguousarray(items, np.int32)))
 
+    def kin(self, item: int, most: int) -> np.ndarray:
+        """Up to `most` items for each of the rarest traits that `item` shares with any. It may scan the catalogue."""
+        traits = self.traits_of(np.array([item])).values
+        traits = traits[self.holders.values[traits] > 1]
+        rarest = traits[np.argsort(self.holders.values[traits], kind="stable")[:_KIN_TRAITS]]
+        wanted = np.minimum(self.holders.values[rarest], most)
+        return _holders(self.item_traits.values[: self._items.size], rarest, wanted)
+
     def newest(self) -> np.ndarray:
         """The items that were listed last, before they had events."""
         return self._newest[self._newest > 0] - 1
@@ -49,15 +61,15 @@ class Catalogue:
     def update(self, updates: ItemUpdates) -> None:
         known = self._items.size
         rows = self._items.add(keys_of(updates.item_ids), updates.item_ids).tolist()
-        for row, hidden in zip(rows, updates.hidden, strict=True):
-            if hidden is not None:
-                self.hidden.values[row], self.hidden.changed[row] = hidden, True
+        self.closes.values[rows], self.closes.changed[rows] = updates.closes, True
         latest = {row: traits for row, traits in zip(rows, updates.traits, strict=True) if traits is not None}
         names = [name for traits in latest.values() for name in traits]
         found = self.traits.add(trait_keys(names), names)
         fields = self._fields.add(keys_of(field for field, _ in names))
         self.trait_fields.values[found], self.trait_fields.changed[found] = np.minimum(fields, MAX_ATTRIBUTES - 1), True
         changed = np.array(list(latest), np.int64)
+        self.revision += bool(latest)
+        self.revised.values[changed], self.revised.changed[changed] = self.revision, True
         own = self.item_traits.values[changed]
         self._count(own["rows"][np.arange(MAX_TRAITS) < own["count"][:, None]], -1)
         self._count(found, 1)
@@ -67,7 +79,7 @@ class Catalogue:
         if self._learned[0]:
             self._introduce(np.arange(known, self._items.size))
         touched = np.array(list(dict.fromkeys(rows)), np.int64)
-        self._index(touched[(self.debuts.values["learned"][touched] > 0) & ~self.hidden.values[touched]])
+        self._index(touched[(self.debuts.values["learned"][touched] > 0) & (self.closes.values[touched] != HIDDEN)])
 
     def _introduce(self, items: np.ndarray) -> None:
         self.debuts.values[items], self.debuts.changed[items] = (self._clock.now, self._learned[0]), True
@@ -80,7 +92,7 @@ class Catalogue:
             traits.values,
             items.repeat(traits.lengths),
             self.debuts.values,
-            self.hidden.values,
+            self.closes.values,
         )
         self.trait_debuts.changed[traits.values] = True
 
@@ -102,7 +114,22 @@ def _traits_of(traits: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 @kernel
-def _push(rings: np.ndarray, traits: np.ndarray, items: np.ndarray, debuts: np.ndarray, hidden: np.ndarray) -> None:
+def _holders(traits: np.ndarray, sought: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The newest `wanted[n]` holders of each trait `sought[n]`."""
+    found, count = np.empty(wanted.sum(), np.int32), 0
+    for item in range(len(traits) - 1, -1, -1):
+        if count == len(found):
+            break
+        for k in range(traits[item]["count"]):
+            for n in range(len(sought)):
+                if traits[item]["rows"][k] == sought[n] and wanted[n]:
+                    found[count], count = item, count + 1
+                    wanted[n] -= 1
+    return found[:count]
+
+
+@kernel
+def _push(rings: np.ndarray, traits: np.ndarray, items: np.ndarray, debuts: np.ndarray, closes: np.ndarray) -> None:
     """Put each item first. The others move up to the first place that is free, or whose item has no use for it."""
     for n, trait in enumerate(traits):
         ring, moved = rings[trait]["items"], items[n] + 1
@@ -110,5 +137,5 @@ def _push(rings: np.ndarray, traits: np.ndarray, items: np.ndarray, debuts: np.n
             continue
         for place in range(len(ring)):
             ring[place], moved = moved, ring[place]
-            if moved == 0 or hidden[moved - 1] or debuts[moved - 1]["learned"] == 0:
+            if moved == 0 or closes[moved - 1] == HIDDEN or debuts[moved - 1]["learned"] == 0:
                 break

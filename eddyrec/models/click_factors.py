@@ -31,6 +31,7 @@ class ClickFactors(Model):
     """
 
     name = "click_factors"
+    relates = True
     features = (Feature("recent", 0.4), Feature("last"), Feature("many"), Feature("trained"))
 
     def __init__(self, memory: Memory, config: ModelConfig) -> None:

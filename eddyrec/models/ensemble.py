@@ -8,8 +8,8 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.errors import InputError
 from eddyrec.models import registry
-from eddyrec.models.arrays import Ragged, starts_of
-from eddyrec.models.base import NO_EVIDENCE, Feature, Model, Queries, Users
+from eddyrec.models.arrays import MAX_TYPES, Ragged, starts_of, type_keys
+from eddyrec.models.base import NO_EVIDENCE, Feature, Model, Queries, Scope, Users
 from eddyrec.models.candidates import choose, top
 from eddyrec.models.catalogue import Catalogue
 from eddyrec.models.clock import Clock
@@ -47,6 +47,8 @@ class Ensemble:
         self.clock = Clock(self.memory)
         self.catalogue = Catalogue(self.memory)
         self.weights = Weights(self.memory, config)
+        self.types = self.memory.table("types")
+        self.type_names = self.types.column("name", object)
         self.models = [model(self.memory, config) for model in registry.enabled(config)]
         self._learned = self.memory.array("learned", np.zeros(1, np.int64))
         self.latest_choices = self.memory.array("latest_choices", np.full(16, -1, np.int32))
@@ -95,10 +97,25 @@ class Ensemble:
             raise InputError(f"Ratings are predicted by one of {able}. The setting `models` must include it.")
         return found[name]
 
-    def describe(self, queries: Queries, at_least: int) -> Described:
+    def name_types(self, names: list[str]) -> None:
+        """Keep the names of event types, for the export of a user."""
+        names = names[: MAX_TYPES - self.types.size]
+        self.types.add(type_keys(names).astype(np.int64), names)
+
+    def forget(self, user_keys: np.ndarray) -> None:
+        self.memory.erased.add(user_keys)
+        for model in self.models:
+            model.forget(user_keys)
+
+    def describe(self, queries: Queries, at_least: int, scope: Scope | None = None) -> Described:
+        """Find candidates, and describe them."""
+        scope = scope or Scope.at(queries.now)
         offers = [(number, offer) for number, model in enumerate(self.models) for offer in model.offer(queries)]
-        hidden = self.catalogue.hidden.values[: self.memory.items.size]
-        candidates, sources = choose(offers, queries.taste, hidden, at_least, self.memory.marks())
+        offers += [(len(self.models), offer) for offer in scope.offers]
+        closes = self.catalogue.closes.values[: self.memory.items.size]
+        return self.describe_given(queries, *choose(offers, queries.taste, closes, scope, at_least, self.memory.marks()))
+
+    def describe_given(self, queries: Queries, candidates: Ragged, sources: np.ndarray) -> Described:
         features = np.zeros((len(self.ranker.prior), len(sources)), np.float32)
         evidence = np.full((len(self.models), len(sources)), NO_EVIDENCE, np.int32)
         for number, model in enumerate(self.models):
@@ -126,6 +143,17 @@ class Ensemble:
         """`score`, and under it each model alone: the fixed mix of its own features, over its own candidates."""
         offered = described.sources & (1 << np.arange(len(self.models)))[:, None] != 0
         return np.vstack([self.score(described), np.where(offered, self._own_priors @ described.features, -np.inf)])
+
+    def score_nearness(self, described: Described) -> tuple[np.ndarray, np.ndarray]:
+        """Scores by nearness to the query's items alone, and whether any model found each candidate near.
+
+        What no model relates comes last, in the ranker's order. For the rest, other models' evidence is dropped.
+        """
+        relating = np.array([model.relates for model in self.models])
+        near = (described.evidence[relating] != NO_EVIDENCE).any(axis=0)
+        described.evidence[np.ix_(~relating, near)] = NO_EVIDENCE
+        nearness = np.maximum(self._own_priors[relating].sum(axis=0) @ described.features, 0)
+        return np.where(near, nearness, self.score(described).clip(-30, 30) / 10 - 4), near
 
     def explain(self, described: Described, places: np.ndarray) -> list[str]:
         """A reason for the candidates at `places`, from the model whose features lifted each most over its rivals."""

@@ -26,6 +26,7 @@ class Neighbours(Model):
     """
 
     name = "neighbours"
+    relates = True
     features = (
         Feature("after_recent", 0.4, opinion=1),
         Feature("after_last", 0.1),

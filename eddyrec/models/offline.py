@@ -52,6 +52,11 @@ class Fitted(Scorer, Trained):
         scores = self.trying(fitted).scores(self.before(histories, judged), candidates).reshape(items.shape)
         return 0.5 + np.sign(steps["weight"][judged]) * np.sign(scores[:, :1] - scores[:, 1:]).mean(axis=1) / 2
 
+    def unheard(self, queries: Queries) -> np.ndarray:
+        """(queries, members of the version's panel): who is not to be asked, being the user or having been erased."""
+        members = self.fitted["keys"]
+        return np.asarray((queries.users.keys[:, None] == members) | (self.memory.erased.find(members) >= 0))
+
     def before(self, histories: Histories, steps: np.ndarray) -> Queries:
         """For each of `steps`, its user as just before it."""
         return self._queries(histories, histories.owners(steps), steps, histories.steps.values["ts"][steps])

@@ -86,6 +86,27 @@ class Popularity(Model):
         return _WORDS[evidence]
 
 
+def most_popular(memory: Memory, mask: np.ndarray, count: int) -> np.ndarray:
+    """The rows of up to `count` items under `mask`, by their events of the last month, and then the newest first."""
+    rows = np.flatnonzero(mask[: memory.items.size])[::-1].astype(np.int32)
+    if (column := memory.items.columns.get(Popularity.name)) is None:
+        return rows[:count]
+    heat = column.values["heat"][:, _SPANS.index("30d")][rows]
+    # A sample finds a threshold sooner than a partition of all would.
+    if len(rows) > 32 * count:
+        floor = np.partition(heat[::16], -count // 8)[-count // 8]
+        above = heat > floor
+        kept = np.append(np.flatnonzero(above), np.flatnonzero(heat == floor)[:count])
+        rows, heat = rows[kept], heat[kept]
+    return rows[np.argsort(-heat, kind="stable")[:count]]
+
+
+def is_untried(memory: Memory, item: int) -> bool:
+    """Whether the item is known to have no events."""
+    column = memory.items.columns.get(Popularity.name)
+    return column is not None and not column.values["events"][item]
+
+
 @kernel
 def _add_logs(first: float, second: float) -> float:
     return max(first, second) + np.log2(1.0 + np.exp2(-abs(first - second)))

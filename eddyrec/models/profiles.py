@@ -1,7 +1,7 @@
 """What is kept about each user, and how events change it.
 
-All of it but the attributes and the remembered ids is a function of the set of the user's events, whatever their order
-and batching.
+All of it but the attributes, impressions and remembered ids is a function of the set of the user's events, whatever
+their order and batching.
 """
 
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eddyrec.models.arrays import COUNTER, ROW, ROW_WORDS, UNRATED, Events, Ragged, level_of, starts_of, widened
+from eddyrec.models.arrays import COUNTER, IMPRESSION, ROW, ROW_WORDS, UNRATED, Events, Ragged, level_of, starts_of, widened
+from eddyrec.models.impressions import MAX_SHOWN, note_shown
 from eddyrec.models.jit import kernel
 
 REMEMBERED_IDS = 1000
@@ -21,12 +22,14 @@ MAX_USER_COUNTERS = 2048
 class Profiles:
     """The small, often written part of some users' state. Older events are in each user's archive of windows."""
 
-    events: np.ndarray  # how many each user has had; also the version of the user's state
+    events: np.ndarray  # how many each user has had, without impressions
+    versions: np.ndarray  # grows with every change that calls for a new list
     recent: Ragged  # ROW, oldest first
     context: Ragged  # the conditions of the latest event
     counters: Ragged  # COUNTER, sorted
     ids: Ragged  # keys of the event ids that arrived last
     traits: Ragged  # keys of the user's attributes
+    shown: Ragged  # SHOWN, oldest first
 
     def rating_counters(self) -> Ragged:
         """`counters`, only for the users who have rated with a context."""
@@ -41,6 +44,7 @@ class Absorbed(NamedTuple):
     profiles: Profiles
     fresh: np.ndarray  # indices of the events that were not duplicates, by user and then time
     at: np.ndarray  # where each of those is in `profiles.recent.values`
+    taken: np.ndarray  # those indices, and those of the impressions that were not duplicates
 
 
 def absorb(before: Profiles, events: Events, owners: np.ndarray) -> Absorbed:
@@ -48,7 +52,11 @@ def absorb(before: Profiles, events: Events, owners: np.ndarray) -> Absorbed:
     users = len(before.events)
     arrival = np.argsort(owners, kind="stable")
     is_new, *ids = _remember(*before.ids, events.id_keys[arrival], starts_of(np.bincount(owners, minlength=users)))
-    fresh = arrival[is_new]
+    taken = arrival[is_new]
+    changes, fresh = np.bincount(owners[taken], minlength=users), taken[events.rows["type"][taken] != IMPRESSION]
+    shown = before.shown
+    if len(shown.values) or len(fresh) < len(taken):
+        shown = note_shown(shown, Ragged(events.rows.take(taken), starts_of(changes)))
     words = events.rows.view(np.int64).reshape(-1, ROW_WORDS)
     # The context breaks ties between rows that are otherwise equal, so that the latest one is well defined.
     tie_breaks = events.context.sum(axis=1)
@@ -65,13 +73,33 @@ def absorb(before: Profiles, events: Events, owners: np.ndarray) -> Absorbed:
     counters = _count(*before.counters, events.rows["rating"][fresh], new_context, starts)
     after = Profiles(
         events=before.events + added,
+        versions=before.versions + changes,
         recent=Ragged(merged.view(ROW).reshape(-1), before.recent.starts + starts),
         context=Ragged(old_context[old_context != 0], starts_of((old_context != 0).sum(axis=1))),
         counters=Ragged(*counters),
         ids=Ragged(*ids),
         traits=before.traits,
+        shown=shown,
     )
-    return Absorbed(after, fresh, at)
+    return Absorbed(after, fresh, at, taken)
+
+
+def united(own: Profiles, other: Profiles) -> Profiles:
+    """One user's profile, with the events of another added. `recent` is not yet cut back to size."""
+    rows = np.concatenate([own.recent.values, other.recent.values])
+    order = np.lexsort(rows.view(np.int64).reshape(-1, ROW_WORDS).T[::-1])
+    latest = other if len(order) and order[-1] >= len(own.recent.values) else own
+    shown = np.concatenate([other.shown.values, own.shown.values])
+    sections = (
+        rows.take(order),
+        latest.context.values,
+        _add_counters(own.counters.values, other.counters.values),
+        np.concatenate([own.ids.values, other.ids.values])[-REMEMBERED_IDS:],
+        (own if len(own.traits.values) else other).traits.values,
+        shown[-MAX_SHOWN:],
+    )
+    lists = [Ragged(values, starts_of([len(values)])) for values in sections]
+    return Profiles(own.events + other.events, own.versions + other.versions, *lists)
 
 
 @kernel
@@ -158,25 +186,35 @@ def _count(
             high += 1
         for event in range(starts[user], starts[user + 1]):
             level = level_of(ratings[event])
-            high = _count_one(counters, low, high, 0, level)
+            high = _count_one(counters, low, high, 0, level, 1)
             for condition in context[event]:
                 if condition:
-                    high = _count_one(counters, low, high, condition, level)
+                    high = _count_one(counters, low, high, condition, level, 1)
         new_starts[user + 1] = high
     return counters[: new_starts[-1]], new_starts
 
 
 @kernel
-def _count_one(counters: np.ndarray, low: int, high: int, condition: int, level: int) -> int:
+def _add_counters(own: np.ndarray, others: np.ndarray) -> np.ndarray:
+    counters, high = np.empty(len(own) + len(others), COUNTER), len(own)
+    for n in range(high):
+        counters[n] = own[n]
+    for other in others:
+        high = _count_one(counters, 0, high, other["condition"], np.int64(other["level"]), np.int64(other["events"]))
+    return counters[:high]
+
+
+@kernel
+def _count_one(counters: np.ndarray, low: int, high: int, condition: int, level: int, events: int) -> int:
     place = low
     while place < high and (counters[place]["condition"], counters[place]["level"]) < (condition, level):
         place += 1
     if place < high and counters[place]["condition"] == condition and counters[place]["level"] == level:
-        counters[place]["events"] += 1
+        counters[place]["events"] += events
         return high
     for n in range(high, place, -1):
         counters[n] = counters[n - 1]
-    counters[place]["condition"], counters[place]["level"], counters[place]["events"] = condition, level, 1
+    counters[place]["condition"], counters[place]["level"], counters[place]["events"] = condition, level, events
     conditions = 0
     for n in range(low + 1, high + 1):
         conditions += counters[n]["condition"] != counters[n - 1]["condition"]

@@ -67,11 +67,13 @@ def _summarise(
             if not marks[step["item"]]:
                 taste[end]["item"], taste[end]["weight"], taste[end]["rating"] = step["item"], 0, np.nan
                 taste[end]["sketch"], opinion_ts[end], rating_ts[end], signs[end] = 0, -1, -1, 1
+                taste[end]["barred"] = False
                 end += 1
                 marks[step["item"]] = end
             place, rated = marks[step["item"]] - 1, not np.isnan(step["rating"])
             age_days = mean_age_days(step["ts"], now[query], window_days)
             taste[place]["weight"] += abs(step["weight"]) * step["count"] / age_days
+            taste[place]["barred"] |= step["bars_until"] > now[query]
             if rated and step["ts"] > rating_ts[place]:
                 taste[place]["rating"], rating_ts[place] = step["rating"], step["ts"]
                 taste[place]["sketch"] = step["sketch"]

@@ -95,6 +95,7 @@ class Memory:
         self.fitted: dict[str, Any] = {}  # the serving version of each trained model, which is stored apart
         self.items = self.table("items")
         self.item_ids = self.items.column("name", object)
+        self.erased = self.table("erased")  # users' keys
         self._marks = np.zeros(0, np.int32)
 
     def table(self, name: str) -> Table:

@@ -13,6 +13,7 @@ _PAIRS = 8
 _SEEDS = 48
 _DAMPING = 40.0
 _FADE = 0.001
+_AGAIN = 2**31 - 1  # as evidence; all other values are item rows
 
 
 class WindowTaste(Model):
@@ -20,10 +21,12 @@ class WindowTaste(Model):
 
     Each event is paired, both ways, with a few of its user's earlier events, however long before. A user's score for an
     item is the sum of its shares among the companions of the user's heaviest items, each times that item's weight.
+    Where repeats are allowed, the user's own items are candidates too.
     """
 
     name = "windows"
-    features = (Feature("weighted", 0.3, opinion=1), Feature("plain"), Feature("disliked", opinion=-1))
+    features = (Feature("weighted", 0.3, opinion=1), Feature("plain"), Feature("disliked", opinion=-1), Feature("again", 1.0))
+    relates = True
 
     def __init__(self, memory: Memory, config: ModelConfig) -> None:
         super().__init__(memory, config)
@@ -42,7 +45,11 @@ class WindowTaste(Model):
 
     def offer(self, queries: Queries) -> list[Offer]:
         seeds, weights = _heaviest(*queries.taste, 16)
-        return [offer_slots(self.companions.values, seeds, weights, _DAMPING, 40)]
+        offers = [offer_slots(self.companions.values, seeds, weights, _DAMPING, 40)]
+        if self.config.repeat_hours:
+            taste, starts = queries.taste
+            offers.append(Offer(taste["item"], starts[:-1], starts[1:], 30, taste["weight"]))
+        return offers
 
     def describe(self, queries: Queries, candidates: Ragged, out: np.ndarray, evidence: np.ndarray) -> None:
         seeds, signed = _heaviest(*queries.taste, _SEEDS)
@@ -50,9 +57,14 @@ class WindowTaste(Model):
         weights[::2] /= np.abs(signed).sum(axis=1, keepdims=True) + 1e-9
         weights[1] /= weights[1].sum(axis=1, keepdims=True) + 1
         evidence[:] = add_shares(self.companions.values, seeds, weights, _DAMPING, candidates, self.memory.marks(), out)
-        squash(out, 1000)
+        squash(out[:-1], 1000)
+        if self.config.repeat_hours:
+            _chosen_before(*queries.taste, *candidates, self.memory.marks(), out[-1])
+            evidence[out[-1] > 0] = _AGAIN
 
     def explain(self, evidence: int) -> str:
+        if evidence == _AGAIN:
+            return "you chose this before"
         return f"people who chose {self.memory.item_ids.values[evidence]} chose this too"
 
 
@@ -70,6 +82,20 @@ def _learn(
             if earlier["item"] >= 0 and earlier["item"] != step["item"] and earlier["weight"] * step["weight"] > 0:
                 bump(companions, changed, earlier["item"], step["item"], 1.0, _FADE)
                 bump(companions, changed, step["item"], earlier["item"], 1.0, _FADE)
+
+
+@kernel
+def _chosen_before(
+    taste: np.ndarray, taste_starts: np.ndarray, candidates: np.ndarray, starts: np.ndarray, marks: np.ndarray, out: np.ndarray
+) -> None:
+    for query in range(len(starts) - 1):
+        for place in range(starts[query], starts[query + 1]):
+            marks[candidates[place]] = place + 1
+        for own in taste[taste_starts[query] : taste_starts[query + 1]]:
+            if marks[own["item"]] and own["weight"] > 0:
+                out[marks[own["item"]] - 1] = 0.5 + np.log1p(4 * own["weight"])
+        for place in range(starts[query], starts[query + 1]):
+            marks[candidates[place]] = 0
 
 
 @kernel

@@ -3,7 +3,7 @@
 import numpy as np
 
 from eddyrec.config import ModelConfig
-from eddyrec.models.arrays import ROW, keys_of
+from eddyrec.models.arrays import ROW, type_keys
 from eddyrec.models.base import STEP
 from eddyrec.models.jit import kernel
 from eddyrec.models.tables import Memory
@@ -11,6 +11,7 @@ from eddyrec.models.tables import Memory
 MAX_RATING = 1000
 CLICK_STARS = 4.0  # the level of an event with no rating, unless it is a dislike
 LIKED_STARS = 3.75
+_FOR_EVER = 2**63 - 1
 _DISLIKE_BELOW = 0.3  # of the way up the scale: one or two stars of five, up to 2 of 10
 
 
@@ -20,8 +21,12 @@ class Weights:
     def __init__(self, memory: Memory, config: ModelConfig) -> None:
         self._items = memory.items
         self._fixed_scale = config.rating_scale
-        self._types = keys_of(config.type_weights).astype(np.uint32)
-        self._type_weights = np.array(list(config.type_weights.values()), np.float32)
+        names = list(config.type_weights | config.repeat_hours)
+        self._types = (
+            type_keys(names),
+            np.array([config.type_weights.get(name, 1) for name in names], np.float32),
+            np.array([config.repeat_hours.get(name, -1) * 3_600_000 for name in names], np.int64),
+        )
         self._histogram = memory.array("ratings.histogram", np.zeros(2 * MAX_RATING + 1, np.int64))
         self._sum = memory.array("ratings.sum", np.zeros(2))  # and their number
         self._events = memory.array("ratings.events", np.zeros(1, np.int64))
@@ -57,7 +62,7 @@ class Weights:
     def steps(self, rows: np.ndarray) -> np.ndarray:
         """ROW or WINDOW values as STEP values."""
         items, merged = self._items.find(rows["item"]), rows.dtype != ROW
-        return _steps(rows.view(ROW), merged, items, self._types, self._type_weights, *self.scale())
+        return _steps(rows.view(ROW), merged, items, *self._types, *self.scale())
 
 
 @kernel
@@ -91,21 +96,23 @@ def _steps(
     items: np.ndarray,
     types: np.ndarray,
     type_weights: np.ndarray,
+    pauses_ms: np.ndarray,
     low: float,
     high: float,
 ) -> np.ndarray:
     steps = np.empty(len(rows), STEP)
     for n in range(len(rows)):
         row, step = rows[n], steps[n]
-        weight = 1.0
+        weight, pause_ms = 1.0, -1
         for k in range(len(types)):
             if types[k] == row["type"]:
-                weight = type_weights[k]
+                weight, pause_ms = type_weights[k], pauses_ms[k]
         if not np.isnan(row["rating"]) and weight > 0:
             height = min(max((row["rating"] - low) / (high - low), 0.0), 1.0)
             weight *= 2 * height - 1 if height < _DISLIKE_BELOW else 0.5 + 0.7 * height
         step["ts"], step["item"], step["weight"] = row["ts"], items[n], weight
         step["rating"], step["count"], step["sketch"] = row["rating"], row["count"], row["sketch"]
+        step["bars_until"] = _FOR_EVER if pause_ms < 0 or weight < 0 else row["ts"] + pause_ms if pause_ms else 0
         # A window row keeps its frequency where an event has its session.
         step["session"], step["events"] = 0 if merged else row["session"], row["session"] if merged else 1
     return steps

@@ -9,7 +9,9 @@ import pandas as pd
 
 from eddyrec.config import ModelConfig
 from eddyrec.inputs import frames
-from eddyrec.inputs.items import read_items, read_users
+from eddyrec.inputs.items import read_users
+from eddyrec.stages.accounts import obey
+from eddyrec.stages.catalogue import revise
 from eddyrec.models.arrays import Events, Ragged, keys_of, starts_of
 from eddyrec.models.base import Queries
 from eddyrec.models.ensemble import Ensemble
@@ -20,7 +22,7 @@ from eddyrec.models.trained import Effort, Histories, Trained
 from eddyrec.reproduce.data import Ratings, as_events
 from eddyrec.stages.histories import read_histories
 from eddyrec.stages.learn import learn
-from eddyrec.stages.profile import profile, set_traits
+from eddyrec.stages.profile import profile
 from eddyrec.stages.rank import ask
 from eddyrec.state.users import MemoryUsers
 
@@ -34,8 +36,9 @@ class Bench:
         self.models: dict[str, Any] = {model.name: model for model in self.ensemble.models}
         self._users, self._given = MemoryUsers(), 0
         for items in (data.log[["item"]].drop_duplicates(), data.items):
-            self.ensemble.catalogue.update(read_items(frames.read_entries(items))[0])
-        self._users.write(set_traits(read_users(frames.read_entries(data.users, "user"))[0], self._users))
+            self.ensemble.catalogue.update(revise(frames.read_entries(items)).updates)
+        described = read_users(frames.read_entries(data.users, "user"))[0]
+        obey([command for own in described.values() for command in own], self._users, self.ensemble.config)
 
     def teach(self, log: pd.DataFrame, shared: bool = True) -> None:
         """Unless `shared`, the ratings reach only their users' own state."""

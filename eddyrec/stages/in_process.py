@@ -1,15 +1,20 @@
 """The stages in a row, with memory behind them."""
 
 import math
+from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import groupby
 
 import numpy as np
 
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Events
+from eddyrec.models.commands import Command, Describe
 from eddyrec.models.ensemble import Ensemble
 from eddyrec.models.trained import Trained
 from eddyrec.stages import train
+from eddyrec.stages.accounts import obey, screen
+from eddyrec.stages.catalogue import Revised
 from eddyrec.stages.histories import read_histories
 from eddyrec.stages.learn import learn, live_quality
 from eddyrec.stages.profile import profile, sample_rate
@@ -24,8 +29,10 @@ class InProcess:
     def __init__(self, config: ModelConfig) -> None:
         self.ensemble = Ensemble(config)
         self.users = MemoryUsers()
+        self.items: dict[str, bytes] = {}
         self.versions = MemoryVersions()
         self._trained = [model for model in self.ensemble.models if isinstance(model, Trained)]
+        self.serving = {model.name: 0 for model in self._trained}  # the number of each one's version
         self.quality = live_quality(self.ensemble)
         self.sampled = 0
         self.latest_ts = 0
@@ -36,6 +43,10 @@ class InProcess:
 
         Nobody reads a list in the middle of a call. So there, training waits until the events have doubled.
         """
+        events, forwarded, _ = screen(events, self.users)
+        while forwarded:
+            own, forwarded, _ = screen(forwarded, self.users)
+            events = Events.join([events, own])
         order = np.argsort(events.rows["ts"], kind="stable")
         ts, low, trained_at = events.rows["ts"][order], 0, 0
         while low < len(order):
@@ -47,6 +58,7 @@ class InProcess:
                 events.take(order[low:high]), self.users, self.ensemble.config, sample_rate(self.sampled)
             )
             self.users.write(profiled.changes)
+            self.users.clicks.update(profiled.clicks[profiled.clicks != 0].tolist())
             self.sampled += int(np.count_nonzero(profiled.lessons.targets))
             learn(self.ensemble, profiled.lessons, self.quality.update)
             self.latest_ts, low = max(self.latest_ts, int(ts[high - 1])), high
@@ -54,9 +66,29 @@ class InProcess:
                 self._look_after_versions()
                 trained_at = self.ensemble.learned
 
+    def records(self, item_ids: Sequence[str]) -> list[bytes | None]:
+        return list(map(self.items.get, item_ids))
+
+    def revise(self, revised: Revised) -> None:
+        self.ensemble.catalogue.update(revised.updates)
+        for item_id, record in revised.records.items():
+            if record is None:
+                self.items.pop(item_id, None)
+            else:
+                self.items[item_id] = record
+
+    def obey(self, commands: Iterable[Command]) -> None:
+        """Each is carried out with all that follows from it, before the next."""
+        for _, run in groupby(commands, lambda own: isinstance(own, Describe) or id(own)):
+            due = list(run)
+            while due:
+                outcome = obey(due, self.users, self.ensemble.config)
+                self.ensemble.forget(np.array(outcome.erased, np.int64))
+                due = [command for _, command in outcome.sent]
+
     def install(self) -> None:
         """Serve the versions that the ledgers name."""
-        train.install(map(type, self._trained), self.versions, self.ensemble.memory.fitted)
+        self.serving = train.install(map(type, self._trained), self.versions, self.ensemble.memory.fitted)
         self._next_due = self._due()
 
     def _look_after_versions(self) -> None:
@@ -72,7 +104,7 @@ class InProcess:
                     effort = train.effort_for(ledger, events, config)
                     effort.rows = min(effort.rows, 2 * config.train_events * config.train_passes)
                     train.train(model, histories(), self.versions, events, effort)
-                train.install([type(model)], self.versions, self.ensemble.memory.fitted)
+                self.serving |= train.install([type(model)], self.versions, self.ensemble.memory.fitted)
         self._next_due = self._due()
 
     def _due(self) -> float:

@@ -24,6 +24,8 @@ def live_quality(ensemble: Ensemble) -> LiveQuality:
 def learn(ensemble: Ensemble, lessons: Lessons, on_scored: OnScored) -> None:
     """Go through `lessons` in slices. The samples of a slice are scored before any of its events is learned."""
     rows = lessons.rows.take(lessons.at)
+    if lessons.types:
+        ensemble.name_types(lessons.types)
     ensemble.weights.observe(rows["rating"])
     steps, archived = ensemble.weights.steps(lessons.rows), ensemble.weights.steps(lessons.archives.values)
     samples = np.flatnonzero(lessons.targets)

@@ -1,15 +1,16 @@
 """The profile stage: events change their users' state, and become lessons for the shared models."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from eddyrec.config import ModelConfig
-from eddyrec.models.arrays import RECENT, WINDOW, Events, Lessons, Ragged, UserUpdates, keys_of, starts_of, widened
+from eddyrec.models.arrays import IMPRESSION, RECENT, WINDOW, Events, Lessons, Ragged, starts_of, type_keys, widened
 from eddyrec.models.jit import kernel, uniform
 from eddyrec.models.profiles import Absorbed, Profiles, absorb
 from eddyrec.models.windows import as_windows, compact
-from eddyrec.state.users import UserChanges, UserReader, pack_archive, pack_profiles, unpack_archive, unpack_profiles
+from eddyrec.state.users import UserChanges, UserStore, pack_archive, pack_profiles, unpack_archive, unpack_profiles
 
 _EAGER_SAMPLES = 60_000
 _LEAST_SAMPLE_RATE = 1 / 64
@@ -22,7 +23,8 @@ class Profiled:
 
     changes: UserChanges
     lessons: Lessons
-    fresh: np.ndarray  # the index of each lesson's event; the other events were duplicates
+    taken: np.ndarray  # the indices of the events that were not duplicates; all but impressions made a lesson
+    clicks: np.ndarray  # for each event that counts towards click-through, twice its list's code, plus 1 for a click
 
 
 def sample_rate(sampled: int) -> float:
@@ -30,11 +32,11 @@ def sample_rate(sampled: int) -> float:
     return max(1 / (1 + (sampled / _EAGER_SAMPLES) ** 6), _LEAST_SAMPLE_RATE)
 
 
-def profile(events: Events, users: UserReader, config: ModelConfig, rate: float) -> Profiled:
+def profile(events: Events, users: UserStore, config: ModelConfig, rate: float) -> Profiled:
     """Work out the new state of the users of `events`, and the lessons, with a share `rate` of them as samples."""
     _, firsts, owners = np.unique(events.user_keys, return_index=True, return_inverse=True)
     user_ids = events.user_ids[firsts]
-    before = unpack_profiles(users.profiles(user_ids))
+    before = unpack_profiles(users.fetch("users", user_ids))
     absorbed = absorb(before, events, owners)
     after, owners = absorbed.profiles, owners[absorbed.fresh]
     timelines = after.recent
@@ -42,37 +44,48 @@ def profile(events: Events, users: UserReader, config: ModelConfig, rate: float)
         timelines.values, timelines.starts, absorbed.at, owners, events.user_keys[absorbed.fresh], config.seed, rate
     )
 
-    # Rows are archived RECENT at a time, so that the archive is seldom rewritten.
-    overflowing = timelines.lengths >= 2 * RECENT
-    wanted = overflowing.copy()
+    wanted = _overflowing(timelines)
     wanted[owners[targets > 0]] = True
     stored = np.flatnonzero(wanted & (before.events > before.recent.lengths))
-    archives = dict(zip(stored.tolist(), map(unpack_archive, users.archives(user_ids[stored])), strict=True))
-    lessons, order = _lessons(events, before, absorbed, owners, targets, archives)
+    archives = dict(zip(stored.tolist(), map(unpack_archive, users.fetch("archives", user_ids[stored])), strict=True))
+    lessons = _lessons(events, before, absorbed, owners, targets, archives)
 
-    new_archives = {}
-    for user in np.flatnonzero(overflowing).tolist():
-        parts = [archives.get(user, np.empty(0, WINDOW)), as_windows(timelines.part(user)[:-RECENT])]
-        new_archives[user] = pack_archive(compact(Ragged.join(parts, WINDOW).values, config.window_days))
-    ends = timelines.starts[1:]
-    after = replace(after, recent=timelines.cut(np.where(overflowing, ends - RECENT, timelines.starts[:-1]), ends))
-    changed = np.flatnonzero(after.events > before.events)
+    after, new_archives = archived(after, archives, config)
+    changed = np.flatnonzero(after.versions > before.versions)
     changes = UserChanges(
         user_ids[changed],
         events.user_keys[firsts[changed]],
-        after.events[changed],
+        after.versions[changed],
         pack_profiles(after)[changed],
         {user_ids[user]: archive for user, archive in new_archives.items()},
     )
-    return Profiled(changes, lessons, absorbed.fresh[order])
+    return Profiled(changes, lessons, absorbed.taken, _clicks(events, absorbed.taken, config))
 
 
-def set_traits(updates: UserUpdates, users: UserReader) -> UserChanges:
-    """The new state of the users of `updates`. Each user's last update wins."""
-    lasts = {user_id: n for n, user_id in enumerate(updates.user_ids.tolist())}
-    updates = updates.take(np.array(list(lasts.values()), np.int64))
-    after = replace(unpack_profiles(users.profiles(updates.user_ids)), traits=updates.traits)
-    return UserChanges(updates.user_ids, keys_of(updates.user_ids), after.events, pack_profiles(after), {})
+def archived(
+    profiles: Profiles, archives: Mapping[int, np.ndarray], config: ModelConfig, every: bool = False
+) -> tuple[Profiles, dict[int, bytes]]:
+    """Cut overflowing `recent` rows back, and give the new archives: of those users, or of `every` one in `archives`."""
+    timelines, packed = profiles.recent, {}
+    overflowing, ends = _overflowing(timelines), timelines.starts[1:]
+    lows = np.where(overflowing, ends - RECENT, timelines.starts[:-1])
+    for user in {*np.flatnonzero(overflowing).tolist(), *(archives if every else ())}:
+        parts = [archives.get(user, np.empty(0, WINDOW)), as_windows(timelines.values[timelines.starts[user] : lows[user]])]
+        packed[user] = pack_archive(compact(Ragged.join(parts, WINDOW).values, config.window_days))
+    return replace(profiles, recent=timelines.cut(lows, ends)), packed
+
+
+def _overflowing(timelines: Ragged) -> np.ndarray:
+    """Rows are archived RECENT at a time, so that the archive is seldom rewritten."""
+    return timelines.lengths >= 2 * RECENT
+
+
+def _clicks(events: Events, taken: np.ndarray, config: ModelConfig) -> np.ndarray:
+    codes = np.zeros(len(events), np.int64)
+    if len(named := taken[events.lists[taken] != 0]):
+        types, disliked = events.rows["type"][named], type_keys(n for n, own in config.type_weights.items() if own < 0)
+        codes[named] = (2 * events.lists[named] + (types != IMPRESSION)) * ~np.isin(types, disliked)
+    return codes
 
 
 def _lessons(
@@ -82,7 +95,7 @@ def _lessons(
     owners: np.ndarray,
     targets: np.ndarray,
     archives: dict[int, np.ndarray],
-) -> tuple[Lessons, np.ndarray]:
+) -> Lessons:
     timelines, fresh, at = absorbed.profiles.recent, absorbed.fresh, absorbed.at
     sampled = np.zeros(len(before.events), np.bool_)
     sampled[owners[targets > 0]] = True
@@ -105,6 +118,7 @@ def _lessons(
         counters=before.rating_counters(),
         traits=before.traits,
         conditions=events.conditions,
+        types=events.types,
         owners=owners,
         first=timelines.starts[owners],
         at=at,
@@ -116,8 +130,7 @@ def _lessons(
         targets=targets * sampled[owners],
         origins=events.origins[fresh],
     )
-    order = np.argsort(events.rows["ts"][fresh], kind="stable")
-    return lessons.take(order), order
+    return lessons.take(np.argsort(events.rows["ts"][fresh], kind="stable"))
 
 
 @kernel

@@ -1,17 +1,21 @@
 """The rank stage: users' state and the shared models make lists."""
 
+from itertools import pairwise
+
 import numpy as np
 
-from eddyrec.models.arrays import WINDOW, Ragged
-from eddyrec.models.base import Queries, Users
+from eddyrec.models.arrays import WINDOW, Ragged, starts_of
+from eddyrec.models.base import Queries, Scope, Users
 from eddyrec.models.blas import one_thread
 from eddyrec.models.candidates import top
-from eddyrec.models.ensemble import Ensemble
+from eddyrec.models.ensemble import Described, Ensemble
+from eddyrec.models.impressions import sink
+from eddyrec.models.profiles import Profiles
 from eddyrec.models.ranker import softmax
-from eddyrec.state.lists import RankedList
+from eddyrec.state.lists import TRENDING, RankedList
 from eddyrec.state.users import StoredUsers, unpack_archive, unpack_profiles
 
-_USERS_AT_ONCE = 32  # their features stay in the processor's cache
+USERS_AT_ONCE = 32  # their features stay in the processor's cache
 
 
 def ask(
@@ -21,7 +25,13 @@ def ask(
 
     Without `context`, each user's latest is taken. Without `now`, it is the stream's time.
     """
-    profiles = unpack_profiles(users.profiles)
+    return ask_about(ensemble, users, unpack_profiles(users.profiles), context, now)
+
+
+def ask_about(
+    ensemble: Ensemble, users: StoredUsers, profiles: Profiles, context: np.ndarray | None, now: np.ndarray | None
+) -> Queries:
+    """`ask`, with the users' profiles unpacked, and perhaps changed."""
     archives = Ragged.join([unpack_archive(archive) for archive in users.archives], WINDOW)
     spans = [(ensemble.weights.steps(rows), starts[:-1], starts[1:]) for rows, starts in (profiles.recent, archives)]
     count = len(profiles.events)
@@ -35,17 +45,20 @@ def ask(
     )
 
 
-def rank(
-    ensemble: Ensemble, users: StoredUsers, k: int, context: np.ndarray | None = None, now: np.ndarray | None = None
-) -> list[RankedList]:
-    """The best `k` unseen items for each user. A user with no state gets what is trending."""
+def rank(ensemble: Ensemble, users: StoredUsers, k: int, wall_ms: int) -> list[RankedList]:
+    """The lists to store: the best `k` items for each user. A user with no events gets what is trending."""
     lists = []
     with one_thread():
-        for low in range(0, len(users.profiles), _USERS_AT_ONCE):
-            part = slice(low, low + _USERS_AT_ONCE)
-            some = StoredUsers(users.keys[part], users.profiles[part], users.archives[part])
-            queries = ask(ensemble, some, *(None if given is None else given[part] for given in (context, now)))
-            lists += _lists(ensemble, queries, k)
+        for low in range(0, len(users.profiles), USERS_AT_ONCE):
+            some = StoredUsers._make(own[low : low + USERS_AT_ONCE] for own in users)
+            queries = ask_about(ensemble, some, profiles := unpack_profiles(some.profiles), None, None)
+            described = ensemble.describe(queries, k, Scope.at(np.full(len(queries), wall_ms)))
+            scores = score(ensemble, described, profiles, queries.now)
+            columns = spell(ensemble, described, scores, top(scores, described.candidates.starts, k))
+            lists += [
+                RankedList(version, *own, fallback=None if events else TRENDING)
+                for own, version, events in zip(columns, profiles.versions.tolist(), profiles.events, strict=True)
+            ]
     return lists
 
 
@@ -56,16 +69,19 @@ def rank_each(ensemble: Ensemble, queries: Queries, k: int) -> np.ndarray:
     return np.stack([items[top(own, described.candidates.starts, k)] for own in ensemble.score_each(described)])
 
 
-def _lists(ensemble: Ensemble, queries: Queries, k: int) -> list[RankedList]:
-    described = ensemble.describe(queries, k)
-    scores, starts = ensemble.score(described), described.candidates.starts
-    best = top(scores, starts, k)
+def score(ensemble: Ensemble, described: Described, profiles: Profiles, now: np.ndarray) -> np.ndarray:
+    scores = ensemble.score(described)
+    sink(scores, described.candidates, profiles.shown, now, ensemble.memory)
+    return scores
+
+
+def spell(
+    ensemble: Ensemble, described: Described, scores: np.ndarray, best: np.ndarray
+) -> list[tuple[list[str], list[float], list[str]]]:
+    """For each query, the ids, shares and reasons of the candidates at `best`, (queries, k), where -1 pads."""
     places = best[best >= 0]
     items = ensemble.memory.item_ids.values[described.candidates.values[places]].tolist()
-    shares = softmax(scores, starts)[places].astype(np.float64).round(5).tolist()
+    shares = softmax(scores, described.candidates.starts)[places].astype(np.float64).round(5).tolist()
     reasons = ensemble.explain(described, places) if len(places) else []
-    ends = (best >= 0).sum(axis=1).cumsum().tolist()
-    return [
-        RankedList(version, items[low:high], shares[low:high], reasons[low:high])
-        for version, low, high in zip(queries.users.events.tolist(), [0, *ends], ends, strict=False)
-    ]
+    bounds = starts_of((best >= 0).sum(axis=1)).tolist()
+    return [(items[low:high], shares[low:high], reasons[low:high]) for low, high in pairwise(bounds)]

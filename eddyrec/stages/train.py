@@ -117,16 +117,22 @@ def train(model: Trained, histories: Histories, versions: Versions, events: int,
     versions.change(model.name, finish, file)
 
 
-def install(kinds: Iterable[type[Trained]], versions: Versions, fitted: MutableMapping[str, Any]) -> None:
-    """Put each model's serving version, opened, into `fitted`. A damaged one is passed over for the one before."""
+def install(kinds: Iterable[type[Trained]], versions: Versions, fitted: MutableMapping[str, Any]) -> dict[str, int]:
+    """Put each model's serving version, opened, into `fitted`, and return their numbers, 0 for none.
+
+    A damaged one is passed over for the one before.
+    """
+    numbers = {}
     for kind in kinds:
         for version in versions.ledger(kind.name).promoted:
             if (arrays := versions.arrays(version)) is not None:
-                fitted[kind.name] = kind.open(arrays)
+                fitted[kind.name], numbers[kind.name] = kind.open(arrays), version.number
                 break
             log.warning("The file of version %d of %s is damaged or gone.", version.number, kind.name)
         else:
             fitted.pop(kind.name, None)
+            numbers[kind.name] = 0
+    return numbers
 
 
 def _usable(model: Trained, versions: Versions) -> list[tuple[Version, Arrays]]:

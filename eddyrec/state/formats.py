@@ -3,12 +3,13 @@
 from eddyrec.errors import StateError
 
 VERSIONS = {
-    "redis": 1,  # the keys, and each stage's head
-    "user": 1,  # a user's profile and archive
+    "redis": 1,  # the keys, each stage's head, and the catalogue's records
+    "user": 1,  # a user's profile, archive, account and link
     "model": 1,  # the pages of the item model
     "trained": 1,  # the ledgers and files of trained models
     "list": 1,  # the JSON that apps read
     "wire": 1,  # records in the internal topics
+    "erased": 1,  # records in the topic of erasures
     "file": 1,  # a saved Recommender
 }
 

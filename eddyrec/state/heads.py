@@ -1,7 +1,7 @@
 """The fenced commit: a partition's progress and the state that it produced are written together, or not at all."""
 
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
@@ -14,10 +14,39 @@ from eddyrec.errors import FencedError
 from eddyrec.state.connection import Redis
 from eddyrec.state.keys import Keys
 
-Writes = Mapping[str, Mapping[str, bytes | int]]  # hash key -> field -> value
+Writes = Mapping[str, Mapping[str, bytes | int | None]]  # key -> field -> value, or None to delete the field
 
 _FIELDS_AT_ONCE = 500
 _TRIES = 5
+
+
+class Members(dict[str, bool | None]):
+    """In `Writes`, changes to a set rather than a hash."""
+
+
+class Scores(dict[str, int | None]):
+    """Changes to a sorted set."""
+
+
+class Increments(dict[str, int]):
+    """What to add to the fields of a hash."""
+
+
+def _commands(key: str, fields: Mapping[str, bytes | int | None]) -> Iterator[tuple[object, ...]]:
+    if isinstance(fields, Increments):
+        yield from (("HINCRBY", key, *own) for own in fields.items())
+        return
+    gone = [name for name, value in fields.items() if value is None] if None in fields.values() else []
+    kept = {name: value for name, value in fields.items() if value is not None} if gone else fields
+    if isinstance(fields, Members):
+        changes: list[tuple[str, Sequence[object]]] = [("SADD", list(kept)), ("SREM", gone)]
+    elif isinstance(fields, Scores):
+        changes = [("ZADD", [own for name, score in kept.items() for own in (score, name)]), ("ZREM", gone)]
+    else:
+        changes = [("HSET", list(chain.from_iterable(kept.items()))), ("HDEL", gone)]
+    for command, flat in changes:
+        for low in range(0, len(flat), 2 * _FIELDS_AT_ONCE):
+            yield command, key, *flat[low : low + 2 * _FIELDS_AT_ONCE]
 
 
 class Marks(dict[int, int]):
@@ -38,6 +67,13 @@ class Marks(dict[int, int]):
                 self[source] = position
         self.pop(0, None)
         return np.array(new, np.int64)
+
+    def admit_runs(self, origins: np.ndarray) -> np.ndarray:
+        """`admit` for records of which neighbours may share an origin, having one cause."""
+        firsts = np.append(True, origins[1:] != origins[:-1])
+        new = np.zeros(np.count_nonzero(firsts), np.bool_)
+        new[self.admit(origins[firsts])] = True
+        return np.flatnonzero(new[firsts.cumsum() - 1])
 
     def admit_together(self, origins: np.ndarray) -> np.ndarray:
         """`admit` for records that were sent as one, and so may be in any order."""
@@ -122,8 +158,8 @@ class Heads:
             for head, _ in commits:
                 checks.hmget(head.key, ["token", "sequence"])
             # Redis does not roll back, so a key of the wrong type must fail before the first write.
-            for key in (key for _, writes in commits for key, fields in writes.items() if fields):
-                checks.hlen(key)
+            for key, fields in (own for _, writes in commits for own in writes.items() if own[1]):
+                checks.execute_command({Members: "SCARD", Scores: "ZCARD"}.get(type(fields), "HLEN"), key)
             found = checks.execute()
             if found[0] == [commits[0][0].token, b"%d" % (commits[0][0].sequence + 1)]:
                 return  # an earlier try went through
@@ -134,9 +170,8 @@ class Heads:
                     head.key, items=["sequence", head.sequence + 1, "progress", msgspec.msgpack.encode(head.progress)]
                 )
                 for key, fields in writes.items():
-                    flat = list(chain.from_iterable(fields.items()))
-                    for low in range(0, len(flat), 2 * _FIELDS_AT_ONCE):
-                        transaction.execute_command("HSET", key, *flat[low : low + 2 * _FIELDS_AT_ONCE])
+                    for command in _commands(key, fields):
+                        transaction.execute_command(*command)
             transaction.execute()
 
     def check(self, heads: Sequence[Head]) -> None:

@@ -33,8 +33,12 @@ class Keys:
         """The head of one partition of an input topic."""
         return f"{self.prefix}:route:{topic}:{partition}"
 
+    def catalogue(self, part: str) -> str:
+        """`part` is head, records or expiring. Their tag is the name of the hidden set, which is written with them."""
+        return f"{self.prefix}:{{{self.hidden}}}:{part}"
+
     def shard(self, shard: int, part: str) -> str:
-        """`part` is head, users, archives, dirty or refresh."""
+        """`part` is head, users, archives, accounts, links, clicks, dirty or refresh."""
         return f"{self.prefix}:{{shard{shard}}}:{part}"
 
     def model(self, part: str) -> str:

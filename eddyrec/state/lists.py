@@ -1,7 +1,7 @@
 """The lists that apps read."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
@@ -10,43 +10,39 @@ from eddyrec.state.connection import Redis
 from eddyrec.state.formats import VERSIONS, check_version
 from eddyrec.state.keys import STAMP_FIELD, Keys
 
+TRENDING = "trending"  # the name of the usual fallback
+TRENDING_SIZE = 100
 _GROWTH = 1.1
 
 # KEYS: a shard's dirty marks and its users, then lists. ARGV: user, version and value for each list.
-# A list is never replaced by one made from an older state, and a mark stays if its user has moved on since.
+# A list is never replaced by one made from an older state, and a mark stays if its user has moved on since. Versions
+# start again after an erasure, so the marked one always wins.
 _WRITE = """
 for k = 3, #KEYS do
   local user, version, value = ARGV[3 * k - 8], tonumber(ARGV[3 * k - 7]), ARGV[3 * k - 6]
   local stored = string.match(redis.call('GETRANGE', KEYS[k], 0, 40), '^{"version":(%d+)')
-  if value == '' then redis.call('DEL', KEYS[k])
-  elseif not stored or tonumber(stored) <= version then redis.call('SET', KEYS[k], value) end
-  local gone = version == 0 and redis.call('HEXISTS', KEYS[2], user) == 0
-  if gone or tonumber(redis.call('HGET', KEYS[1], user)) == version then redis.call('HDEL', KEYS[1], user) end
+  local gone, marked = redis.call('HEXISTS', KEYS[2], user) == 0, tonumber(redis.call('HGET', KEYS[1], user)) == version
+  if value == '' or gone then redis.call('DEL', KEYS[k])
+  elseif marked or not stored or tonumber(stored) <= version then redis.call('SET', KEYS[k], value) end
+  if gone or marked then redis.call('HDEL', KEYS[1], user) end
 end
 """
 
 
-@dataclass(frozen=True, slots=True)
-class Recommendation:
-    """One item of a list. `score` is its estimated share of the user's next choice, among the candidates."""
-
-    item: str
-    score: float
-    reason: str
-
-
 class RankedList(msgspec.Struct):
-    """A list as it is stored. `version` is how many of the user's events it reflects, and must come first."""
+    """A list as it is stored. `version` is that of the user's state, and must come first."""
 
     version: int
     items: list[str]
     scores: list[float]
     reasons: list[str]
+    id: str = ""
+    fallback: str | None = None
     ts: float = 0.0
     format: int = VERSIONS["list"]
 
-    def recommendations(self) -> list[Recommendation]:
-        return list(map(Recommendation, self.items, self.scores, self.reasons))
+
+_DECODER = msgspec.json.Decoder(RankedList)
 
 
 class Refresh(NamedTuple):
@@ -86,25 +82,25 @@ class Lists:
     def write_trending(self, ranked: RankedList, now: float) -> None:
         self._client.set(self._keys.trending, _encode(ranked, now))
 
-    def hide(self, flags: Mapping[str, bool]) -> None:
-        pipeline = self._client.pipeline(transaction=False)
-        for item_id, hidden in flags.items():
-            (pipeline.sadd if hidden else pipeline.srem)(self._keys.hidden, item_id)
-        pipeline.execute()
+    def read(self, user_ids: Sequence[str]) -> list[RankedList | None]:
+        """Each user's own list, and last trending."""
+        return list(map(_decode, self._client.mget([*map(self._keys.recs, user_ids), self._keys.trending])))
 
-    def read(self, user_id: str) -> RankedList | None:
-        """The user's list, else trending, without hidden items."""
-        stored = self._client.get(self._keys.recs(user_id)) or self._client.get(self._keys.trending)
-        if stored is None:
-            return None
-        ranked = msgspec.json.decode(stored, type=RankedList)
-        check_version("list", ranked.format)
-        if ranked.items and any(hidden := self._client.smismember(self._keys.hidden, ranked.items)):
-            for name in ("items", "scores", "reasons"):
-                setattr(
-                    ranked, name, [value for value, flag in zip(getattr(ranked, name), hidden, strict=True) if not flag]
-                )
-        return ranked
+    def awaited(self, shards: Mapping[str, int]) -> dict[str, int]:
+        """Of these users, with their shards, those whose list is behind, with the version that it should have."""
+        pipeline = self._client.pipeline(transaction=False)
+        for user_id, shard in shards.items():
+            pipeline.hget(self._keys.shard(shard, "dirty"), user_id)
+        return {user_id: int(mark) for user_id, mark in zip(shards, pipeline.execute(), strict=True) if mark is not None}
+
+    def clicks(self, shards: int) -> Counter[int]:
+        """How many events named a list, by the code that the profile stage gave them."""
+        pipeline, counts = self._client.pipeline(transaction=False), Counter[int]()
+        for shard in range(shards):
+            pipeline.hgetall(self._keys.shard(shard, "clicks"))
+        for own in pipeline.execute():
+            counts.update({int(code): int(events) for code, events in own.items()})
+        return counts
 
     def facts(self, shards: Sequence[int]) -> dict[int, ShardFacts]:
         pipeline = self._client.pipeline(transaction=False)
@@ -124,6 +120,12 @@ class Lists:
 
     def note_refreshed(self, shard: int, refresh: Refresh) -> None:
         self._client.set(self._keys.shard(shard, "refresh"), msgspec.msgpack.encode(refresh))
+
+
+def _decode(stored: bytes | None) -> RankedList | None:
+    if ranked := stored and _DECODER.decode(stored):
+        check_version("list", ranked.format)
+    return ranked or None
 
 
 def _encode(ranked: RankedList, now: float) -> bytes:

@@ -17,8 +17,10 @@ _MAGIC = b"eddyrec recommender "
 class Saved(msgspec.Struct):
     config: dict[str, Any]
     pages: dict[str, bytes]
-    profiles: dict[str, bytes]
-    archives: dict[str, bytes]
+    users: dict[str, dict[str, bytes]]  # by part
+    cutoffs: dict[int, int]
+    clicks: dict[int, int]
+    items: dict[str, bytes]
     ledgers: dict[str, bytes]
     files: dict[str, bytes]
     sampled: int

@@ -1,14 +1,16 @@
 """Users' state in Redis, spread over shards."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from eddyrec.models.arrays import keys_of
 from eddyrec.state.connection import Redis
-from eddyrec.state.heads import Head
+from eddyrec.state.heads import Head, Increments
 from eddyrec.state.keys import Keys
-from eddyrec.state.users import CHUNK_USERS, StoredUsers, UserChanges
+from eddyrec.state.users import CHUNK_USERS, Ids, Part, StoredUsers, UserChanges
 
 
 def by_shard(user_keys: np.ndarray, shards: int) -> Iterator[tuple[int, np.ndarray]]:
@@ -21,17 +23,15 @@ def by_shard(user_keys: np.ndarray, shards: int) -> Iterator[tuple[int, np.ndarr
 class OwnedShards:
     """The profile stage's view. Every read proves ownership, so a deposed owner never teaches from another's state."""
 
-    def __init__(self, client: Redis, keys: Keys, shards: int, heads: Mapping[int, Head]) -> None:
+    def __init__(self, client: Redis, keys: Keys, shards: int, heads: Mapping[int, Head], cutoffs: dict[int, int]) -> None:
         self._client, self._keys, self._shards, self._heads = client, keys, shards, heads
-        self.writes: dict[int, dict[str, dict[str, bytes | int]]] = {}  # what each shard is to commit
+        self.cutoffs = cutoffs
+        self.writes: dict[int, dict[str, dict[str, Any]]] = {}  # what each shard is to commit
 
-    def profiles(self, user_ids: np.ndarray) -> Sequence[bytes | None]:
-        return self._read("users", user_ids)
-
-    def archives(self, user_ids: np.ndarray) -> Sequence[bytes | None]:
-        return self._read("archives", user_ids)
-
-    def _read(self, part: str, user_ids: np.ndarray) -> list[bytes | None]:
+    def fetch(self, part: Part, user_ids: Ids) -> list[bytes | None]:
+        if part == "links" and not any(head.progress.counts.get("linked") for head in self._heads.values()):
+            return [None] * len(user_ids)
+        user_ids = np.asarray(user_ids, object)
         groups = list(by_shard(keys_of(user_ids), self._shards))
         pipeline = self._client.pipeline(transaction=False)
         for shard, own in groups:
@@ -46,17 +46,27 @@ class OwnedShards:
             found[own] = np.fromiter(values, object, len(own))
         return list(found.tolist())
 
+    def put(self, part: Part, values: Mapping[str, bytes | None]) -> None:
+        for (user_id, value), shard in zip(values.items(), (keys_of(values) % self._shards).tolist(), strict=True):
+            self._pending(shard, part)[user_id] = value
+            if part == "links" and value:
+                self._heads[shard].progress.counts["linked"] = 1
+
     def write(self, changes: UserChanges) -> None:
-        """Note the new state, and a mark that says which version still needs a list. Later reads see it."""
+        """Note the new state, and a mark that says which version still needs a list."""
         for shard, own in by_shard(changes.user_keys, self._shards):
             user_ids = changes.user_ids[own].tolist()
-            parts = {
-                "users": zip(user_ids, changes.profiles[own].tolist(), strict=True),
-                "dirty": zip(user_ids, changes.versions[own].tolist(), strict=True),
-                "archives": ((user_id, changes.archives[user_id]) for user_id in changes.archives.keys() & user_ids),
-            }
-            for part, fields in parts.items():
-                self.writes.setdefault(shard, {}).setdefault(self._keys.shard(shard, part), {}).update(fields)
+            self._pending(shard, "users").update(zip(user_ids, changes.profiles[own].tolist(), strict=True))
+            self._pending(shard, "dirty").update(zip(user_ids, changes.versions[own].tolist(), strict=True))
+        self.put("archives", changes.archives)
+
+    def count_clicks(self, shard: int, codes: np.ndarray) -> None:
+        counts = self.writes.setdefault(shard, {}).setdefault(self._keys.shard(shard, "clicks"), Increments())
+        for code, events in Counter(map(str, codes.tolist())).items():
+            counts[code] = counts.get(code, 0) + events
+
+    def _pending(self, shard: int, part: str) -> dict[str, Any]:
+        return self.writes.setdefault(shard, {}).setdefault(self._keys.shard(shard, part), {})
 
 
 class Shards:
@@ -77,6 +87,12 @@ class Shards:
         places = np.argsort([n for _, own in groups for n in own]).tolist()
         profiles, archives = ([value for values in replies[n::2] for value in values] for n in range(2))
         return StoredUsers(keys, [profiles[place] for place in places], [archives[place] for place in places])
+
+    def fetch(self, part: Part, user_ids: Sequence[str]) -> list[bytes | None]:
+        pipeline = self._client.pipeline(transaction=False)
+        for user_id, shard in zip(user_ids, (keys_of(user_ids) % self._shards).tolist(), strict=True):
+            pipeline.hget(self._keys.shard(shard, part), user_id)
+        return list(pipeline.execute())
 
     def chunks(self) -> Iterator[tuple[list[str], StoredUsers]]:
         """All users, some at a time. A user may come twice."""

@@ -1,27 +1,30 @@
 """How a user's state is encoded, and the store that holds it in memory.
 
 A profile is little-endian 64-bit words: the format in the low byte of the first and the number of events above it;
-16-bit section lengths, in words, in the next two; then recent rows, context, counters, ids and traits. An archive is
-the format as one word, then window rows.
+16-bit section lengths, in words, in the next two; the version; then recent rows, context, counters, ids, traits and
+impressions. An archive is the format as one word, then window rows. An account is MessagePack. A link is the id of the
+user whom a visitor joined.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, get_args
 
+import msgspec
 import numpy as np
 
-from eddyrec.models.arrays import COUNTER, RECENT, ROW, WINDOW, Ragged, keys_of, objects, starts_of
+from eddyrec.models.arrays import COUNTER, RECENT, ROW, SHOWN, WINDOW, Ragged, keys_of, objects, starts_of
 from eddyrec.models.jit import kernel
 from eddyrec.models.profiles import Profiles
 from eddyrec.models.windows import as_windows, compact
 from eddyrec.state.formats import VERSIONS, check_version
 
 CHUNK_USERS = 500
-_SECTIONS = (ROW, np.dtype("<i8"), COUNTER, np.dtype("<i8"), np.dtype("<i8"))
-_COUNT, _HEADER_WORDS = len(_SECTIONS), 3
-_EMPTY_PROFILE = np.array([VERSIONS["user"], 0, 0], "<i8").tobytes()
+_SECTIONS = (ROW, np.dtype("<i8"), COUNTER, np.dtype("<i8"), np.dtype("<i8"), SHOWN)
+_COUNT, _HEADER_WORDS = len(_SECTIONS), 4
+_EMPTY_PROFILE = np.array([VERSIONS["user"], 0, 0, 0], "<i8").tobytes()
 _ARCHIVE_HEADER = _EMPTY_PROFILE[:8]
 
 
@@ -42,62 +45,95 @@ class UserChanges:
     user_keys: np.ndarray
     versions: np.ndarray
     profiles: np.ndarray
-    archives: dict[str, bytes]
+    archives: Mapping[str, bytes | None]
 
 
-class UserReader(Protocol):
-    def profiles(self, user_ids: np.ndarray) -> Sequence[bytes | None]: ...
+class Account(msgspec.Struct, omit_defaults=True):
+    """What is kept of a user but not needed for a list. Most users have none."""
 
-    def archives(self, user_ids: np.ndarray) -> Sequence[bytes | None]: ...
+    attributes: bytes = b"{}"  # JSON
+    visitors: list[str] = []  # who joined this user, the latest last
+
+    @classmethod
+    def decode(cls, stored: bytes | None) -> "Account":
+        return msgspec.msgpack.decode(stored, type=cls) if stored else cls()
+
+    def encode(self) -> bytes | None:
+        return None if self == Account() else msgspec.msgpack.encode(self)
+
+
+Part = Literal["users", "archives", "accounts", "links"]
+PARTS: tuple[Part, ...] = get_args(Part)
+Ids = np.ndarray | Sequence[str]
+
+
+class UserStore(Protocol):
+    """What the profile stage works on. A read sees all earlier writes."""
+
+    cutoffs: dict[int, int]  # by the key of an erased user, the time up to which all that is theirs is dropped
+
+    def fetch(self, part: Part, user_ids: Ids) -> Sequence[bytes | None]: ...
+
+    def put(self, part: Part, values: Mapping[str, bytes | None]) -> None:
+        """None deletes."""
+
+    def write(self, changes: UserChanges) -> None:
+        """Store profiles and archives. A user who has lost the profile has version 0."""
 
 
 class MemoryUsers:
     """The store behind `Recommender`."""
 
     def __init__(self) -> None:
-        self.all_profiles: dict[str, bytes] = {}
-        self.all_archives: dict[str, bytes] = {}
+        self.parts: dict[str, dict[str, bytes]] = {part: {} for part in PARTS}
+        self.cutoffs: dict[int, int] = {}
+        self.clicks: Counter[int] = Counter()
 
-    def profiles(self, user_ids: np.ndarray | Sequence[str]) -> list[bytes | None]:
-        return list(map(self.all_profiles.get, user_ids))
+    def fetch(self, part: Part, user_ids: Ids) -> list[bytes | None]:
+        return list(map(self.parts[part].get, user_ids))
 
-    def archives(self, user_ids: np.ndarray | Sequence[str]) -> list[bytes | None]:
-        return list(map(self.all_archives.get, user_ids))
-
-    def read(self, user_ids: np.ndarray | Sequence[str]) -> StoredUsers:
-        return StoredUsers(keys_of(user_ids), self.profiles(user_ids), self.archives(user_ids))
+    def read(self, user_ids: Ids) -> StoredUsers:
+        return StoredUsers(keys_of(user_ids), self.fetch("users", user_ids), self.fetch("archives", user_ids))
 
     def chunks(self) -> Iterator[tuple[list[str], StoredUsers]]:
         """All users, some at a time."""
-        user_ids = list(self.all_profiles)
+        user_ids = list(self.parts["users"])
         for low in range(0, len(user_ids), CHUNK_USERS):
             yield user_ids[low : low + CHUNK_USERS], self.read(user_ids[low : low + CHUNK_USERS])
 
+    def put(self, part: Part, values: Mapping[str, bytes | None]) -> None:
+        stored = self.parts[part]
+        for user_id, value in values.items():
+            if value is None:
+                stored.pop(user_id, None)
+            else:
+                stored[user_id] = value
+
     def write(self, changes: UserChanges) -> None:
-        self.all_profiles.update(zip(changes.user_ids.tolist(), changes.profiles.tolist(), strict=True))
-        self.all_archives.update(changes.archives)
+        self.put("users", dict(zip(changes.user_ids.tolist(), changes.profiles.tolist(), strict=True)))
+        self.put("archives", changes.archives)
 
 
 def unpack_profiles(stored: Sequence[bytes | None]) -> Profiles:
     blobs = [blob or _EMPTY_PROFILE for blob in stored]
     for version in {blob[0] for blob in blobs}:
         check_version("user", version)
-    events, words, starts = _split(
-        np.frombuffer(bytearray().join(blobs), np.int64), starts_of(list(map(len, blobs))) // 8
-    )
+    packed, bounds = np.frombuffer(bytearray().join(blobs), np.int64), starts_of(list(map(len, blobs))) // 8
+    events, words, starts = _split(packed, bounds)
     sections = [
         Ragged(words[own[0] : own[-1]].view(dtype), (own - own[0]) // (dtype.itemsize // 8))
         for own, dtype in zip(starts, _SECTIONS, strict=True)
     ]
-    return Profiles(events, *sections)
+    return Profiles(events, packed[bounds[:-1] + _HEADER_WORDS - 1], *sections)
 
 
 def pack_profiles(profiles: Profiles) -> np.ndarray:
     """An array of bytes objects."""
-    sections = (profiles.recent, profiles.context, profiles.counters, profiles.ids, profiles.traits)
+    sections = (profiles.recent, profiles.context, profiles.counters, profiles.ids, profiles.traits, profiles.shown)
     words = np.concatenate([section.values.view(np.int64) for section in sections])
     lengths = np.stack([section.lengths * (section.values.itemsize // 8) for section in sections])
     packed, starts = _weave(profiles.events << 8 | VERSIONS["user"], words, lengths)
+    packed[starts[:-1] + _HEADER_WORDS - 1] = profiles.versions
     data, bounds = packed.tobytes(), (8 * starts).tolist()
     return objects([data[low:high] for low, high in pairwise(bounds)])
 

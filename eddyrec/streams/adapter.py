@@ -40,7 +40,7 @@ class Runner:
 
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
-        self.backlog = Backlog(stage.step_bytes)
+        self.backlog = Backlog(stage.step_bytes, stage.urgent)
         self.lock = asyncio.Lock()  # held while the stage or its heads are in use, and for good after a failure
         self.taken = asyncio.Event()  # the agent has the step that was handed to Faust
         self.failure: asyncio.Future[None] = asyncio.Future()

@@ -4,7 +4,7 @@ Without this, a stage that is catching up runs hours ahead in one partition, and
 """
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -35,8 +35,8 @@ Step = dict[Partition, Chunk]
 
 
 class Backlog:
-    def __init__(self, step_bytes: int) -> None:
-        self._step_bytes = step_bytes
+    def __init__(self, step_bytes: int, urgent: Collection[str] = ()) -> None:
+        self._step_bytes, self._urgent = step_bytes, urgent
         self._held: Step = {}
 
     def align(self, offsets: Mapping[Partition, int]) -> dict[Partition, int]:
@@ -77,7 +77,7 @@ class Backlog:
         step = {}
         for partition, held in self._held.items():
             count = min(quotas.get(partition, 0), len(held.records))
-            if limits.get(partition) != limit:
+            if limits.get(partition) != limit and partition[0] not in self._urgent:
                 count = bisect_right(held.records, limit, hi=count, key=_timestamp)
             end = held.records[count].offset if count < len(held.records) else held.end
             if end > held.start:

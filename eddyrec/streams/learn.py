@@ -6,10 +6,10 @@ import msgspec
 
 from eddyrec.config import Settings
 from eddyrec.models.arrays import ItemUpdates, Lessons
+from eddyrec.models.commands import Erased
 from eddyrec.stages.learn import learn, live_quality
 from eddyrec.state.checkpoints import StoredModel
 from eddyrec.state.connection import Redis
-from eddyrec.state.lists import Lists
 from eddyrec.state.versions import RedisVersions
 from eddyrec.streams import wire
 from eddyrec.streams.backlog import Step
@@ -34,9 +34,6 @@ class Learn(FencedStage):
     def inputs(self) -> list[str]:
         return [self.topics.lessons]
 
-    def head_key(self, partition: Partition) -> str:
-        return self.keys.model("head")
-
     def own(self, partitions: set[Partition]) -> dict[Partition, int]:
         had = bool(self.heads)
         offsets = super().own(partitions)
@@ -53,15 +50,16 @@ class Learn(FencedStage):
         head, ensemble = self.heads[partition], self._model.ensemble
         ensemble.memory.fitted = self._serving.fitted
         for record in chunk.records:
-            message: Lessons | ItemUpdates = wire.decode(record.value, wire.LESSONS)
+            message: Lessons | ItemUpdates | Erased = wire.decode(record.value, wire.LESSONS)
+            if isinstance(message, Erased):
+                ensemble.forget(message.user_keys)
+                continue
             if len(new := head.marks.admit_together(message.origins)) < len(message):
                 message = message.take(new)
             if isinstance(message, Lessons):
                 learn(ensemble, message, self._quality.update)
             else:
                 ensemble.catalogue.update(message)
-                flags = zip(message.item_ids, message.hidden, strict=True)
-                Lists(self.client, self.keys).hide({item_id: hidden for item_id, hidden in flags if hidden is not None})
         self.advance(step)
         self._unsaved, self._learned_at = True, time.monotonic()
         return Output()

@@ -7,6 +7,7 @@ from kafka import KafkaProducer
 from kafka.errors import KafkaError
 
 from eddyrec.errors import UnavailableError
+from eddyrec.streams.topics import Partition
 from eddyrec.streams.wire import BATCH_HEADER
 
 _RECORD_BYTES = 250_000
@@ -26,13 +27,22 @@ class Producer:
 
     def publish(
         self, topic: str, lines: Iterable[bytes], file: int = 0, on_progress: Callable[[int], None] = lambda _: None
-    ) -> None:
-        """Send JSON lines, in order, to one partition. With a `file` digest, each line is taken once ever.
+    ) -> dict[Partition, int]:
+        """Send JSON lines, in order, to one partition, and return the offset after them.
 
-        An empty line is skipped but keeps its number. `on_progress` hears how many more lines Kafka has.
+        With a `file` digest, each line is taken once ever. An empty line is skipped but keeps its number.
+        `on_progress` hears how many more lines Kafka has.
         """
         in_flight: list[tuple[Any, int]] = []
-        first, key = 0, b"%d" % (file or id(self))
+        first, key, ends = 0, b"%d" % (file or id(self)), {}
+
+        def settle(room: int) -> None:
+            while len(in_flight) > room:
+                sent, count = in_flight.pop(0)
+                place = sent.get()
+                ends[topic, place.partition] = place.offset + 1
+                on_progress(count)
+
         try:
             for group in _grouped(lines):
                 header = b"%d:%d" % (file, first) if file else b""
@@ -40,15 +50,11 @@ class Producer:
                 in_flight.append((sent, len(group)))
                 first += len(group)
                 # A file's later lines must not arrive if earlier ones failed: they would cover them for good.
-                while len(in_flight) > (0 if file else _RECORDS_IN_FLIGHT):
-                    sent, count = in_flight.pop(0)
-                    sent.get()
-                    on_progress(count)
-            for sent, count in in_flight:
-                sent.get()
-                on_progress(count)
+                settle(0 if file else _RECORDS_IN_FLIGHT)
+            settle(0)
         except KafkaError as error:
             raise UnavailableError(f"Kafka did not take everything sent to {topic}: {error}") from error
+        return ends
 
 
 def _grouped(lines: Iterable[bytes]) -> Iterator[list[bytes]]:

@@ -1,17 +1,23 @@
 """The profile stage on Kafka and Redis: the one writer of a shard's users."""
 
 import time
+from collections.abc import Sequence
 
 import numpy as np
 
-from eddyrec.models.arrays import Events, UserUpdates
-from eddyrec.stages.profile import profile, sample_rate, set_traits
+from eddyrec.config import Settings
+from eddyrec.models.arrays import IMPRESSION, Events, keys_of
+from eddyrec.models.commands import Commands, Erased
+from eddyrec.stages.accounts import obey, screen
+from eddyrec.stages.profile import profile, sample_rate
+from eddyrec.state.connection import Redis
 from eddyrec.state.heads import Head
 from eddyrec.state.shards import OwnedShards, by_shard
 from eddyrec.streams import wire
 from eddyrec.streams.backlog import Step
+from eddyrec.streams.erasures import Erasures
 from eddyrec.streams.stage import FencedStage, Output, Record
-from eddyrec.streams.topics import Partition
+from eddyrec.streams.topics import Admin, Partition
 
 _LIVE_MS = 300_000
 _SPARE_SAMPLES_PER_S = 10  # always affordable, so that a slow stream still teaches the ranker about a new network
@@ -20,61 +26,90 @@ _QUIET_STEP_EVENTS = 500  # a step this small is no backfill, whatever its event
 
 class Profile(FencedStage):
     step_bytes = 400_000
-    _stepped_at = 0.0
+
+    def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
+        super().__init__(settings, client, admin)
+        self._erasures, self._stepped_at = Erasures(admin, self.topics.erased), 0.0
 
     @property
     def inputs(self) -> list[str]:
         return [self.topics.by_user]
 
-    def head_key(self, partition: Partition) -> str:
-        return self.keys.shard(partition[1], "head")
+    def own(self, partitions: set[Partition]) -> dict[Partition, int]:
+        gained = partitions - self.heads.keys()
+        offsets = super().own(partitions)
+        if gained:
+            self._erasures.follow()
+        return offsets
 
     def process(self, step: Step) -> Output:
+        """Events before a command are absorbed before it. So what it sends on is the same however steps are cut."""
         self.advance(step)
         heads = {partition[1]: self.heads[partition] for partition in step}
-        users, output = OwnedShards(self.client, self.keys, self.settings.shards, heads), Output()
-        if any(map(len, batches := self._admit(step, users))):
-            self._absorb(Events.join(batches), heads, users, output)
-        output.commits = [(head, users.writes.get(shard, {})) for shard, head in heads.items()]
-        return output
-
-    def _absorb(self, events: Events, heads: dict[int, Head], users: OwnedShards, output: Output) -> None:
-        shards = self.settings.shards
-        sampled = np.mean([head.progress.counts.get("sampled", 0) for head in self.heads.values()]) * shards
-        idle_s, self._stepped_at = min(time.monotonic() - self._stepped_at, 1), time.monotonic()
-        spare = _SPARE_SAMPLES_PER_S * idle_s * len(self.heads) / shards / len(events)
-        profiled = profile(events, users, self.settings.model, max(sample_rate(int(sampled)), spare))
-        users.write(profiled.changes)
-        output.send(self.topics.lessons, 0, lessons := profiled.lessons)
-        offered = np.bincount(events.user_keys % shards, minlength=shards)
-        live = (events.rows["ts"] > time.time() * 1000 - _LIVE_MS) | (len(events) <= _QUIET_STEP_EVENTS)
-        for shard, own in by_shard(lessons.user_keys, shards):
-            heads[shard].progress.count("applied", len(own))
-            heads[shard].progress.count("sampled", int(np.count_nonzero(lessons.targets[own])))
-            offered[shard] -= len(own)
-            fresh = profiled.fresh[own]
-            if waiting := list(dict.fromkeys(events.user_ids[fresh[live[fresh]]].tolist())):
-                output.hints.append(Record(self.topics.changed, shard, wire.encode(waiting)))
-        for shard, head in heads.items():
-            head.progress.count("duplicate", int(offered[shard]))
-
-    def _admit(self, step: Step, users: OwnedShards) -> list[Events]:
-        """The events that their shards have not had, with their place in `step` as their origin.
-
-        Users' new attributes go straight into `users`.
-        """
-        batches = []
+        users = OwnedShards(self.client, self.keys, self.settings.shards, heads, self._erasures.cutoffs)
+        output, batches = Output(), list[Events]()
         for partition, chunk in step.items():
             head, source = self.heads[partition], self.source(partition)
             for record in chunk.records:
-                events = wire.decode(record.value, wire.EVENTS)
-                # What route sent again after a crash is no duplicate of the producer's, so it is not counted as one.
-                new = head.marks.admit(events.origins)
-                if isinstance(events, UserUpdates):
-                    users.write(set_traits(events.take(new), users))
-                    continue
-                kept = new[head.marks.admit(events.file_origins.take(new))]
-                head.progress.count("duplicate", len(new) - len(kept))
-                events.origins = wire.origins(source, record.offset, np.arange(len(events)))
-                batches.append(events if len(kept) == len(events) else events.take(kept))
-        return batches
+                message = wire.decode(record.value, wire.EVENTS)
+                # What was sent again after a crash is no duplicate of the producer's, so it is not counted as one.
+                new = (head.marks.admit if isinstance(message, Events) else head.marks.admit_runs)(message.origins)
+                message.origins = wire.origins(source, record.offset, np.arange(len(message)))
+                if isinstance(message, Events):
+                    kept = new[head.marks.admit(message.file_origins.take(new))]
+                    head.progress.count("duplicate", len(new) - len(kept))
+                    batches.append(message if len(kept) == len(message) else message.take(kept))
+                elif len(new):
+                    self._absorb(batches, heads, users, output)
+                    self._obey(message.take(new), users, output)
+                    batches = []
+        self._absorb(batches, heads, users, output)
+        output.commits = [(head, users.writes.get(shard, {})) for shard, head in heads.items()]
+        return output
+
+    def _absorb(self, batches: list[Events], heads: dict[int, Head], users: OwnedShards, output: Output) -> None:
+        def count(name: str, user_keys: np.ndarray) -> None:
+            for shard, events in enumerate(np.bincount(user_keys % self.settings.shards).tolist()):
+                if events:
+                    heads[shard].progress.count(name, events)
+
+        if not any(map(len, batches)):
+            return
+        events, forwarded, erased = screen(Events.join(batches), users)
+        count("erased", erased)
+        if forwarded:
+            output.send_events(self.topics.by_user, self.settings.shards, forwarded)
+        if not len(events):
+            return
+        profiled = profile(events, users, self.settings.model, self._sample_rate(len(events)))
+        users.write(profiled.changes)
+        output.send(self.topics.lessons, 0, lessons := profiled.lessons)
+        count("applied", lessons.user_keys)
+        count("sampled", lessons.user_keys[lessons.targets > 0])
+        count("duplicate", np.delete(events.user_keys, profiled.taken))
+        count("impressions", events.user_keys[profiled.taken[events.rows["type"][profiled.taken] == IMPRESSION]])
+        named = np.flatnonzero(profiled.clicks)
+        for shard, own in by_shard(events.user_keys[named], self.settings.shards):
+            users.count_clicks(shard, profiled.clicks[named[own]])
+        live = (events.rows["ts"] > time.time() * 1000 - _LIVE_MS) | (len(events) <= _QUIET_STEP_EVENTS)
+        self._hint(events.user_ids[profiled.taken[live[profiled.taken]]].tolist(), output)
+
+    def _obey(self, message: Commands, users: OwnedShards, output: Output) -> None:
+        outcome = obey(message.commands, users, self.settings.model)
+        causes, sent = np.array([cause for cause, _ in outcome.sent], np.int64), [own for _, own in outcome.sent]
+        output.send_commands(self.topics.by_user, self.settings.shards, sent, message.origins.take(causes))
+        if outcome.erased:
+            output.records += map(self._erasures.record, outcome.erased)
+            output.records.append(Record(self.topics.lessons, 0, wire.encode(Erased(np.array(outcome.erased)))))
+        self._hint(outcome.changed, output)
+
+    def _hint(self, user_ids: Sequence[str], output: Output) -> None:
+        user_ids = list(dict.fromkeys(user_ids))
+        for shard, own in by_shard(keys_of(user_ids), self.settings.shards):
+            output.hints.append(Record(self.topics.changed, shard, wire.encode([user_ids[n] for n in own.tolist()])))
+
+    def _sample_rate(self, events: int) -> float:
+        shards = self.settings.shards
+        sampled = np.mean([head.progress.counts.get("sampled", 0) for head in self.heads.values()]) * shards
+        idle_s, self._stepped_at = min(time.monotonic() - self._stepped_at, 1), time.monotonic()
+        return max(sample_rate(int(sampled)), _SPARE_SAMPLES_PER_S * idle_s * len(self.heads) / shards / events)

@@ -10,13 +10,14 @@ from collections.abc import Iterator
 from itertools import islice
 
 from eddyrec.config import Settings
+from eddyrec.listing import new_id
 from eddyrec.models.arrays import keys_of
 from eddyrec.stages.rank import rank
 from eddyrec.state.checkpoints import StoredModel
 from eddyrec.state.connection import Redis
-from eddyrec.state.lists import Lists, Refresh
+from eddyrec.state.lists import TRENDING, TRENDING_SIZE, Lists, RankedList, Refresh
 from eddyrec.state.shards import Shards, by_shard
-from eddyrec.state.users import NOBODY
+from eddyrec.state.users import NOBODY, StoredUsers
 from eddyrec.state.versions import RedisVersions
 from eddyrec.streams import wire
 from eddyrec.streams.backlog import Step
@@ -24,7 +25,6 @@ from eddyrec.streams.serving import Serving
 from eddyrec.streams.stage import Output, Stage
 from eddyrec.streams.topics import Admin, Partition
 
-TRENDING_SIZE = 100
 _USERS_PER_TURN = 128
 _USERS_PER_SPARE_TURN = 12  # while live users keep coming, who wait for the turn to end
 _POLL_S = 0.2
@@ -106,7 +106,7 @@ class Rank(Stage):
             self._busy, self._checked_at = applied - learner.counts.get("learned", 0) > _BUSY_EVENTS, now
         shards, learned = sorted(shard for _, shard in self._offsets), self._model.ensemble.learned
         if 0 in shards and self._trending_stamp != self._stamp:
-            (trending,) = rank(self._model.ensemble, NOBODY, max(TRENDING_SIZE, self.settings.list_size))
+            (trending,) = self._lists_for(NOBODY, max(TRENDING_SIZE, self.settings.list_size))
             self._lists.write_trending(trending, time.time())
             self._trending_stamp = self._stamp
         facts = self._lists.facts(shards)
@@ -141,10 +141,16 @@ class Rank(Stage):
             del self._live[user_id]
         self._rank(user_ids)
 
+    def _lists_for(self, users: StoredUsers, k: int) -> list[RankedList]:
+        self._model.ensemble.memory.fitted = self._serving.fitted
+        lists = rank(self._model.ensemble, users, k, int(time.time() * 1000))
+        for own in lists:
+            own.id = new_id(TRENDING if users is NOBODY else "user", self._serving.number)
+        return lists
+
     def _rank(self, user_ids: list[str]) -> None:
         if user_ids:
-            self._model.ensemble.memory.fitted = self._serving.fitted
-            lists = rank(self._model.ensemble, self._users.read(user_ids), self.settings.list_size)
+            lists = self._lists_for(self._users.read(user_ids), self.settings.list_size)
             shards = by_shard(keys_of(user_ids), self.settings.shards)
             self._lists.write(
                 {shard: [(user_ids[n], lists[n]) for n in own.tolist()] for shard, own in shards}, time.time()

@@ -10,11 +10,12 @@ import numpy as np
 from eddyrec.config import FieldNames, Settings
 from eddyrec.errors import InputError
 from eddyrec.inputs.events import Refusals, accepted, check
-from eddyrec.inputs.items import read_items, read_users
+from eddyrec.inputs.items import read_users
 from eddyrec.inputs.records import decoder_for, parse, read_records
-from eddyrec.models.arrays import keys_of
+from eddyrec.stages.catalogue import revise
 from eddyrec.state.connection import Redis
-from eddyrec.state.shards import by_shard
+from eddyrec.state.heads import Writes
+from eddyrec.state.items import StoredItems
 from eddyrec.streams import wire
 from eddyrec.streams.backlog import Step
 from eddyrec.streams.stage import FencedStage, Output, Record
@@ -22,6 +23,7 @@ from eddyrec.streams.topics import MAX_INTERNAL_RECORD_BYTES, Admin, Partition
 
 _FILE_PLACE = re.compile(rb"(\d{1,19}):(\d{1,15})")
 _PLACE = np.dtype([(name, "i8") for name in ("partition", "offset", "index", "ts", "batched", "file", "line")])
+_LAPSE_S = 0.25
 _NO_HEADERS: dict[str, bytes | None] = {}
 _ENTRIES = msgspec.json.Decoder(dict[str, Any])
 
@@ -63,23 +65,36 @@ class Route(FencedStage):
     def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
         super().__init__(settings, client, admin)
         self._decoders = (decoder_for(settings.fields), decoder_for(FieldNames()))  # batches use the standard names
+        self._catalogue, self._lapsed_at = StoredItems(client, self.keys), 0.0
+        self._writes: dict[Partition, Writes] = {}
 
     @property
     def inputs(self) -> list[str]:
         return self.topics.inputs
 
-    def head_key(self, partition: Partition) -> str:
-        return self.keys.route(*partition)
+    @property
+    def urgent(self) -> set[str]:
+        """An item is hidden at once, however far behind the events are."""
+        return {self.topics.items}
 
     def process(self, step: Step) -> Output:
-        output = Output(commits=[(self.heads[partition], {}) for partition in step])
+        output, self._writes = Output(), {}
         readers = {self.topics.items: ("items_", self._items), self.topics.users: ("users_", self._users)}
         for topic, (kind, read) in (readers | {"": ("", self._events)}).items():
             own = {place: chunk for place, chunk in step.items() if (place[0] if place[0] in readers else "") == topic}
             if own and (lines := _Lines(own)).texts:
                 self._settle(lines, read(lines, output), kind, output)
         self.advance(step)
+        output.commits = [(self.heads[partition], self._writes.get(partition, {})) for partition in step]
         return output
+
+    def tick(self) -> float:
+        """Hide the items that have expired."""
+        if (head := self.heads.get((self.topics.items, 0))) and time.monotonic() > self._lapsed_at + _LAPSE_S:
+            self._lapsed_at = time.monotonic()
+            if writes := self._catalogue.lapse(int(time.time() * 1000)):
+                self.store.commit([(head, writes)])
+        return _LAPSE_S
 
     def _settle(self, lines: _Lines, refusals: Refusals, kind: str, output: Output) -> None:
         """Count the lines under their partitions, and make dead letters of the refused."""
@@ -102,8 +117,7 @@ class Route(FencedStage):
         events.file_origins["source"], events.file_origins["position"] = lines.places["file"], lines.places["line"]
         if refusals := refusals | undecoded:
             events = events.take(accepted(len(events), refusals))
-        for shard, own in by_shard(events.user_keys, self.settings.shards):
-            output.send(self.topics.by_user, shard, events.take(own))
+        output.send_events(self.topics.by_user, self.settings.shards, events)
         return refusals
 
     def _origins(self, lines: _Lines) -> np.ndarray:
@@ -112,18 +126,20 @@ class Route(FencedStage):
 
     def _items(self, lines: _Lines, output: Output) -> Refusals:
         entries, undecoded = self._entries(lines, "item")
-        updates, refusals = read_items(entries)
-        updates.origins = self._origins(lines)
-        output.send(self.topics.lessons, 0, updates.take(accepted(len(updates), refusals)))
+        updates, records, refusals = revise(entries, self._catalogue.records)
+        updates.origins = self._origins(lines).take(accepted(len(entries), refusals))
+        output.send(self.topics.lessons, 0, updates)
+        closes = dict(zip(updates.item_ids, updates.closes, strict=True))
+        self._writes[self.topics.items, 0] = self._catalogue.writes(records, closes, int(time.time() * 1000))
         return refusals | undecoded
 
     def _users(self, lines: _Lines, output: Output) -> Refusals:
         entries, undecoded = self._entries(lines, "user")
-        updates, refusals = read_users(entries)
-        updates.origins = self._origins(lines)
-        updates = updates.take(accepted(len(updates), refusals))
-        for shard, own in by_shard(keys_of(updates.user_ids), self.settings.shards):
-            output.send(self.topics.by_user, shard, updates.take(own))
+        # A record's time is its producer's. From a clock that runs ahead, an erasure would cover the future.
+        found, refusals = read_users(entries, lines.places["ts"].clip(0, int(time.time() * 1000)).tolist())
+        causes = np.array([n for n, own in found.items() for _ in own], np.int64)
+        commands = [command for own in found.values() for command in own]
+        output.send_commands(self.topics.by_user, self.settings.shards, commands, self._origins(lines).take(causes))
         return refusals | undecoded
 
     def _entries(self, lines: _Lines, field: str) -> tuple[list[dict[str, Any]], Refusals]:

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
+import numpy as np
+
 from eddyrec.config import Settings
 from eddyrec.errors import FencedError, StateError
-from eddyrec.models.arrays import keys_of
+from eddyrec.models.arrays import Events, keys_of
+from eddyrec.models.commands import Command, Commands
 from eddyrec.state.connection import Redis
 from eddyrec.state.heads import Head, Heads, Writes
 from eddyrec.state.keys import Keys
+from eddyrec.state.shards import by_shard
 from eddyrec.streams.backlog import Step
 from eddyrec.streams.topics import Admin, Partition, Topics
 from eddyrec.streams.wire import Message, encode_parts
@@ -39,6 +43,14 @@ class Output:
         if len(message):
             self.records += [Record(topic, partition, part) for part in encode_parts(message)]
 
+    def send_events(self, topic: str, shards: int, events: Events) -> None:
+        for shard, own in by_shard(events.user_keys, shards):
+            self.send(topic, shard, events.take(own))
+
+    def send_commands(self, topic: str, shards: int, commands: list[Command], origins: np.ndarray) -> None:
+        for shard, own in by_shard(keys_of(command.user for command in commands), shards):
+            self.send(topic, shard, Commands(commands, origins).take(own))
+
 
 class Stage(ABC):
     step_bytes: ClassVar[int] = 1_000_000
@@ -52,6 +64,11 @@ class Stage(ABC):
     @abstractmethod
     def inputs(self) -> list[str]:
         """The topics that the stage reads."""
+
+    @property
+    def urgent(self) -> set[str]:
+        """Those of them that do not wait for the others to catch up."""
+        return set()
 
     @abstractmethod
     def own(self, partitions: set[Partition]) -> dict[Partition, int]:
@@ -76,9 +93,6 @@ class FencedStage(Stage):
     def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
         super().__init__(settings, client, admin)
         self.heads: dict[Partition, Head] = {}
-
-    @abstractmethod
-    def head_key(self, partition: Partition) -> str: ...
 
     def own(self, partitions: set[Partition]) -> dict[Partition, int]:
         if partitions != self.heads.keys():
@@ -107,7 +121,7 @@ class FencedStage(Stage):
     def _claim(self, partitions: set[Partition]) -> dict[Partition, Head]:
         if not partitions:
             return {}
-        heads = {partition: self.store.claim(self.head_key(partition)) for partition in partitions}
+        heads = {partition: self.store.claim(self.topics.head_key(partition)) for partition in partitions}
         facts, firsts, ends = (
             self.admin.describe(self.inputs),
             self.admin.first_offsets(heads),

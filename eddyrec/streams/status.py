@@ -10,7 +10,7 @@ from eddyrec.state.connection import Redis
 from eddyrec.state.heads import Heads
 from eddyrec.state.keys import Keys
 from eddyrec.state.lists import Lists
-from eddyrec.streams.topics import Admin, Partition, Topics
+from eddyrec.streams.topics import Admin, Topics
 
 
 class Status(msgspec.Struct):
@@ -18,6 +18,8 @@ class Status(msgspec.Struct):
     events_learned: int  # in the stored item model
     events_rejected: int
     events_duplicate: int
+    events_erased: int  # dropped on arrival, being older than their user's erasure
+    impressions: int
     lag_events: int  # published and not yet learned; a batch that route has not read counts as one
     lag_by_stage: dict[str, int]
     items_rejected: int
@@ -32,16 +34,11 @@ class Status(msgspec.Struct):
 def read_status(settings: Settings, client: Redis, admin: Admin) -> Status:
     keys, topics, shards = Keys(settings.prefix), Topics(settings), range(settings.shards)
     facts = admin.describe([*topics.inputs, topics.by_user, topics.lessons])
-    stages: dict[str, dict[Partition, str]] = {
-        "route": {
-            (topic, number): keys.route(topic, number)
-            for topic in topics.inputs
-            for number in range(facts[topic].partitions if topic in facts else 0)
-        },
-        "profile": {(topics.by_user, shard): keys.shard(shard, "head") for shard in shards if topics.by_user in facts},
-        "learn": {(topics.lessons, 0): keys.model("head")} if topics.lessons in facts else {},
+    stages = {
+        stage: [(topic, number) for topic in own if topic in facts for number in range(facts[topic].partitions)]
+        for stage, own in {"route": topics.inputs, "profile": [topics.by_user], "learn": [topics.lessons]}.items()
     }
-    heads = {partition: key for own in stages.values() for partition, key in own.items()}
+    heads = {partition: topics.head_key(partition) for own in stages.values() for partition in own}
     # Redis is read before Kafka, so a lag of zero means that everything published before this call is in.
     progress = dict(zip(heads, Heads(client).read(heads.values()), strict=True))
     ends = admin.end_offsets(heads)
@@ -57,7 +54,7 @@ def read_status(settings: Settings, client: Redis, admin: Admin) -> Status:
     }
     # Internal records hold many events, which the stages on either side have counted.
     for stage, events in (
-        ("profile", counts["routed"] - counts["applied"] - counts["duplicate"]),
+        ("profile", counts["routed"] - sum(counts[name] for name in ("applied", "duplicate", "impressions", "erased"))),
         ("learn", counts["applied"] - counts["learned"]),
     ):
         lag[stage] = max(events, 1) if lag[stage] else 0
@@ -68,6 +65,8 @@ def read_status(settings: Settings, client: Redis, admin: Admin) -> Status:
         events_learned=counts["learned"],
         events_rejected=counts["rejected"],
         events_duplicate=counts["duplicate"],
+        events_erased=counts["erased"],
+        impressions=counts["impressions"],
         lag_events=sum(lag.values()),
         lag_by_stage=lag,
         items_rejected=counts["items_rejected"],

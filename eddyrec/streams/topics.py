@@ -1,20 +1,24 @@
 """The topics and consumer groups, and what we ask the brokers about them."""
 
 import logging
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from typing import Any, NamedTuple
 
-from kafka import KafkaAdminClient, TopicPartition
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 from kafka.admin import OffsetSpec
 from kafka.errors import KafkaError, TopicAlreadyExistsError
 from kafka.protocol.consumer import IsolationLevel
 
 from eddyrec.config import Settings
 from eddyrec.errors import StateError, UnavailableError
+from eddyrec.state.keys import Keys
 
 MAX_INTERNAL_RECORD_BYTES = 8_000_000
 _EVENT_PARTITIONS = 4
 _DAY_MS = 86_400_000
+_TIMEOUT_S = 20
 
 Partition = tuple[str, int]
 
@@ -23,22 +27,31 @@ logging.getLogger("kafka").addHandler(logging.NullHandler())
 
 class Topics:
     def __init__(self, settings: Settings) -> None:
-        self.events, self.items, self.users, self.dead, self.by_user, self.lessons, self.changed = (
+        self.events, self.items, self.users, self.dead, self.by_user, self.lessons, self.changed, self.erased = (
             f"{settings.prefix}.{name}"
-            for name in ("events", "items", "users", "dead", "by-user", "lessons", "changed")
+            for name in ("events", "items", "users", "dead", "by-user", "lessons", "changed", "erased")
         )
         self.inputs = list(dict.fromkeys([self.events, *settings.topics, self.items, self.users]))
         internal: dict[str, Any] = {"retention.ms": 7 * _DAY_MS, "max.message.bytes": MAX_INTERNAL_RECORD_BYTES}
         inputs: tuple[int, dict[str, Any]] = (_EVENT_PARTITIONS, {"retention.ms": 30 * _DAY_MS})
         self.layout: dict[str, tuple[int, dict[str, Any]]] = dict.fromkeys(self.inputs, inputs) | {
             self.items: (1, {"retention.ms": -1}),
-            self.users: (1, {"retention.ms": -1}),
+            self.users: (1, inputs[1]),
+            self.erased: (1, {"cleanup.policy": "compact"}),
             # Dead letters are keyed by their origin, so compaction removes those sent twice around a crash.
             self.dead: (1, internal | {"retention.ms": 30 * _DAY_MS, "cleanup.policy": "compact,delete"}),
             self.by_user: (settings.shards, internal),
             self.lessons: (1, internal),
             self.changed: (settings.shards, internal | {"retention.ms": _DAY_MS // 24, "segment.ms": _DAY_MS // 24}),
         }
+        self._keys = Keys(settings.prefix)
+
+    def head_key(self, partition: Partition) -> str:
+        """Where the stage that reads a partition keeps its progress."""
+        if partition[0] == self.by_user:
+            return self._keys.shard(partition[1], "head")
+        own = {self.lessons: self._keys.model("head"), self.items: self._keys.catalogue("head")}
+        return own.get(partition[0]) or self._keys.route(*partition)
 
 
 class TopicFacts(NamedTuple):
@@ -50,10 +63,9 @@ class Admin:
     """Blocking calls to the brokers."""
 
     def __init__(self, servers: str) -> None:
+        self._options = {"bootstrap_servers": servers}
         try:
-            self._client = KafkaAdminClient(
-                bootstrap_servers=servers, bootstrap_timeout_ms=5000, request_timeout_ms=20_000
-            )
+            self._client = KafkaAdminClient(**self._options, bootstrap_timeout_ms=5000, request_timeout_ms=1000 * _TIMEOUT_S)
         except (KafkaError, OSError, ValueError) as error:
             raise UnavailableError(f"Cannot reach Kafka at {servers}: {error}") from None
 
@@ -78,11 +90,13 @@ class Admin:
                     self._client.create_topics({name: options})
                 except TopicAlreadyExistsError:
                     continue  # another worker was quicker
-            elif name in (topics.by_user, topics.lessons, topics.changed) and existing[name].partitions != partitions:
+            elif name in (topics.by_user, topics.changed) and existing[name].partitions != partitions:
                 raise StateError(
                     f"The topic {name} has {existing[name].partitions} partitions, but the settings need {partitions}. "
                     "Set `shards` as it was at first, or start afresh under another prefix."
                 )
+            elif name in (topics.items, topics.lessons, topics.erased) and existing[name].partitions != 1:
+                raise StateError(f"The topic {name} must have one partition, since its order counts. Create it again.")
         self._client.wait_for_topics(list(topics.layout))
 
     def first_offsets(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
@@ -91,6 +105,21 @@ class Admin:
     def end_offsets(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
         """The offset after the last record that a reader of committed records can get."""
         return self._offsets(partitions, OffsetSpec.LATEST)
+
+    def read(self, partition: Partition, start: int = 0) -> Iterator[Any]:
+        """The records from `start`, or from the first that is left, up to the present end."""
+        if (start := max(start, self.first_offsets([partition])[partition])) >= (end := self.end_offsets([partition])[partition]):
+            return
+        place, progress_at = TopicPartition(*partition), time.monotonic()
+        with closing(KafkaConsumer(**self._options, enable_auto_commit=False, fetch_max_wait_ms=20)) as consumer:
+            consumer.assign([place])
+            consumer.seek(place, start)
+            while consumer.position(place) < end:
+                if records := consumer.poll(200, max_records=10_000).get(place):
+                    yield from (record for record in records if record.offset < end)
+                    progress_at = time.monotonic()
+                elif time.monotonic() > progress_at + _TIMEOUT_S:
+                    raise UnavailableError(f"Kafka gave no records of {partition[0]} for {_TIMEOUT_S} s.")
 
     def _offsets(self, partitions: Iterable[Partition], spec: OffsetSpec) -> dict[Partition, int]:
         wanted = {TopicPartition(*partition): spec for partition in partitions}

@@ -6,7 +6,8 @@ import lz4.block
 import msgspec
 import numpy as np
 
-from eddyrec.models.arrays import COUNTER, ORIGIN, ROW, WINDOW, Events, ItemUpdates, Lessons, UserUpdates, objects
+from eddyrec.models.arrays import COUNTER, ORIGIN, ROW, WINDOW, Events, ItemUpdates, Lessons, objects
+from eddyrec.models.commands import Commands, Erased
 from eddyrec.state.formats import VERSIONS, check_version
 from eddyrec.streams.topics import MAX_INTERNAL_RECORD_BYTES
 
@@ -18,7 +19,7 @@ _INDEX_BITS = 20  # a position is a record's offset, then the index within the r
 _OVERHEAD_BYTES = 1000  # of a record and its batch
 _DTYPES = [np.dtype(object), np.dtype("<i8"), ROW, WINDOW, ORIGIN, COUNTER]
 
-Message = Events | Lessons | ItemUpdates | UserUpdates
+Message = Events | Lessons | ItemUpdates | Commands
 
 
 def _encode_array(array: np.ndarray) -> Any:
@@ -32,11 +33,11 @@ def _decode_array(_: type, encoded: Any) -> np.ndarray:
 
 
 _ENCODER = msgspec.msgpack.Encoder(enc_hook=_encode_array)
-EVENTS: msgspec.msgpack.Decoder[Events | UserUpdates] = msgspec.msgpack.Decoder(
-    Events | UserUpdates, dec_hook=_decode_array
+EVENTS: msgspec.msgpack.Decoder[Events | Commands] = msgspec.msgpack.Decoder(
+    Events | Commands, dec_hook=_decode_array
 )
-LESSONS: msgspec.msgpack.Decoder[Lessons | ItemUpdates] = msgspec.msgpack.Decoder(
-    Lessons | ItemUpdates, dec_hook=_decode_array
+LESSONS: msgspec.msgpack.Decoder[Lessons | ItemUpdates | Erased] = msgspec.msgpack.Decoder(
+    Lessons | ItemUpdates | Erased, dec_hook=_decode_array
 )
 USERS = msgspec.msgpack.Decoder(list[str])
 
@@ -47,7 +48,7 @@ def origins(sources: np.ndarray | int, offsets: np.ndarray | int, indices: np.nd
     return found
 
 
-def encode(message: Message | list[str]) -> bytes:
+def encode(message: Message | Erased | list[str]) -> bytes:
     return bytes([VERSIONS["wire"]]) + lz4.block.compress(_ENCODER.encode(message))
 
 
@@ -55,7 +56,9 @@ def encode_parts(message: Message) -> list[bytes]:
     """Records that each fit the internal topics. They keep every source in order, as the receiver's marks need."""
     if len(message) < 2**_INDEX_BITS and len(record := encode(message)) < MAX_INTERNAL_RECORD_BYTES - _OVERHEAD_BYTES:
         return [record]
-    halves = np.array_split(np.lexsort((message.origins["position"], message.origins["source"])), 2)
+    order = np.lexsort((message.origins["position"], message.origins["source"]))
+    cuts = 1 + np.flatnonzero(message.origins[order][1:] != message.origins[order][:-1])  # one cause stays whole
+    halves = np.split(order, [cuts[len(cuts) // 2]])
     return [record for half in halves for record in encode_parts(message.take(np.sort(half)))]
 
 

@@ -76,7 +76,7 @@ class Clusters(FittedRater):
         own, levels = residuals(self.opinions(queries.taste, clicks=False), arrays)
         own = own.within(arrays["items"])
         similar = self._similarities(own, _context(queries.users.traits, arrays["traits"]), members, arrays)
-        similar[queries.users.keys[:, None] == arrays["keys"]] = 0
+        similar[self.unheard(queries)] = 0
         return own, levels, neighbours_predict(similar, members, len(arrays["items"]))
 
     def _fit_side(self, rows: Sparse, columns: int, context: np.ndarray, seed: int) -> Arrays:

@@ -50,6 +50,10 @@ class Svd(Rater):
             _learn(*tables, users[events], items, stars - self.weights.mean_stars(), *earlier, self.config.seed)
             self.users.changed[users] = self.items.changed[items] = True
 
+    def forget(self, user_keys: np.ndarray) -> None:
+        rows = self.table.find(user_keys)
+        self.users.values[rows[rows >= 0]], self.users.changed[rows[rows >= 0]] = 0, True
+
     def stars(self, queries: Queries, candidates: Ragged) -> np.ndarray:
         rows, recent = self.table.find(queries.users.keys), queries.recent["item"][:, : self.history]
         users = np.where(rows >= 0, self.users.values[rows], np.zeros(1, VECTOR))

@@ -64,7 +64,7 @@ class Neighbourhood(Fitted, Rater):
 
     def _sums(self, queries: Queries) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         arrays, similar = self.fitted, self.similarities(self.opinions(queries.taste, clicks=True))
-        similar[queries.users.keys[:, None] == arrays["keys"]] = 0
+        similar[self.unheard(queries)] = 0
         departures = Sparse.stored(arrays, "departures")
         return panel.neighbour_sums(similar, departures, len(arrays["items"]), self.neighbours, self.neighbours)
 

@@ -1,0 +1,1 @@
+"""The one path by which lists are computed on request, and the replica that it runs on outside the workers."""

@@ -1,0 +1,37 @@
+"""The catalogue in Redis: each item's record as JSON, the set of items that may not be listed, and when more join it."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from eddyrec.state.connection import Redis
+from eddyrec.state.heads import Members, Scores, Writes
+from eddyrec.state.keys import Keys
+
+_EXPIRED_AT_ONCE = 10_000
+
+
+class StoredItems:
+    """Only the route worker that owns the items topic writes, so a hidden item never waits for the learner."""
+
+    def __init__(self, client: Redis, keys: Keys) -> None:
+        self._client, self._hidden = client, keys.hidden
+        self._records, self._expiring = keys.catalogue("records"), keys.catalogue("expiring")
+
+    def records(self, item_ids: Sequence[str]) -> list[bytes | None]:
+        return list(self._client.hmget(self._records, item_ids)) if item_ids else []
+
+    def hidden(self, item_ids: Collection[str]) -> set[str]:
+        """Those of `item_ids` that are hidden, expired or deleted."""
+        flags = self._client.smismember(self._hidden, list(item_ids)) if item_ids else []
+        return {item_id for item_id, flag in zip(item_ids, flags, strict=True) if flag}
+
+    def writes(self, records: Mapping[str, bytes | None], closes: Mapping[str, int], now_ms: int) -> Writes:
+        return {
+            self._records: records,
+            self._hidden: Members({item_id: 0 < own <= now_ms or None for item_id, own in closes.items()}),
+            self._expiring: Scores({item_id: own if own > now_ms else None for item_id, own in closes.items()}),
+        }
+
+    def lapse(self, now_ms: int) -> Writes:
+        """What hides the items that have expired; empty if none has."""
+        due = self._client.zrangebyscore(self._expiring, 0, now_ms, start=0, num=_EXPIRED_AT_ONCE)
+        return self.writes({}, dict.fromkeys(map(bytes.decode, due), now_ms), now_ms) if due else {}
