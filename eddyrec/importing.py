@@ -6,25 +6,31 @@ from rich.progress import Progress
 
 from eddyrec import display
 from eddyrec.client import Client
-from eddyrec.inputs import files, lines
+from eddyrec.inputs.files import entries, events
+from eddyrec.inputs.files.opening import digest
+from eddyrec.inputs.files.options import Options
+from eddyrec.inputs.files.sorting import sorter
+from eddyrec.inputs.files.source import open_source
 from eddyrec.streams.status import Status
 
 
-def import_file(client: Client, path: Path, kind: str, *, wait: bool, day_first: bool | None) -> int:
-    """Publish the rows that are valid, report the others, and return how many those were."""
-    with display.err.status(f"Reading {display.plain(path.name)}"):
-        frame = files.read_file(path, client.settings.fields, kind)
-        encoded = lines.of_events(frame, day_first) if kind == "events" else lines.of_entries(frame, kind[:-1])
-    with display.progress() as bars:
-        task = bars.add_task("Published", total=len(frame))
-        # A catalogue is not marked as seen: importing an earlier one again is a way back to it.
-        topic, digest = getattr(client.topics, kind), files.digest(path) if kind == "events" else 0
-        client.publish(topic, encoded, digest, lambda count: bars.advance(task, count))
+def import_file(client: Client, path: Path, kind: str, options: Options, *, wait: bool) -> int:
+    """Publish the rows that are valid, report the others, and return how many those were.
+
+    The whole file is checked and sorted first, so a fault anywhere in it stops the import before anything is sent.
+    """
+    with display.progress() as bars, open_source(path, kind, client.settings.fields, options, bars) as source:
+        with sorter() as store:
+            if kind == "events":
+                encoded, file = events.sort(source, store), digest(path, source.table.sheet)
+            else:  # not marked as seen: importing an earlier catalogue again is a way back to it
+                encoded, file = entries.sort(source, kind[:-1], store), 0
+            task = bars.add_task("Published", total=(count := len(store)))
+            client.publish(getattr(client.topics, kind), encoded, file, lambda done: bars.advance(task, done))
         if wait:
             follow(client, bars)
-    print(f"Published {len(frame) - len(encoded.refusals):,} {kind}.")
-    display.refusals(frame.index, encoded.refusals)
-    return len(encoded.refusals)
+    print(f"Published {count:,} {kind}.")
+    return source.refused.count
 
 
 def follow(client: Client, bars: Progress) -> None:

@@ -7,10 +7,39 @@ import typer
 
 from eddyrec.cli.options import AsJson, Config, Folder, Html, open_client
 from eddyrec.errors import InputError
+from eddyrec.inputs.files.options import Options, read_mapping
 
 app = typer.Typer()
 
-File = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A CSV or Parquet file.")]
+File = Annotated[
+    Path, typer.Argument(exists=True, dir_okay=False, help="CSV, TSV, JSON Lines, Parquet or xlsx, compressed or not.")
+]
+Map = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--map", metavar="FIELD=COLUMN", help="Which column holds a field, as in user=Buyer; repeat for more."
+    ),
+]
+Keep = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="COLUMN", help="Take this as context or as an attribute, and drop those not named; repeat for more."
+    ),
+]
+Drop = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave this out; repeat for more.")]
+Type = Annotated[str | None, typer.Option("--type", help="The type of events that have none, such as purchase.")]
+DecimalComma = Annotated[
+    bool | None,
+    typer.Option(
+        "--decimal-comma/--decimal-point", help="How to read attributes like 1,234, if the file does not show it."
+    ),
+]
+Encoding = Annotated[str | None, typer.Option(help="That of a text file, such as cp1252.  [default: utf-8]")]
+Sheet = Annotated[str | None, typer.Option(help="The sheet to read, if several have the columns.")]
+Refused = Annotated[
+    Path | None,
+    typer.Option(dir_okay=False, help="List the refused rows in this CSV.  [default: a new temporary file]"),
+]
 DayFirst = Annotated[
     bool | None,
     typer.Option("--day-first/--month-first", help="How to read dates like 01/02/2024, if the file does not show it."),
@@ -23,7 +52,15 @@ def import_(
     items: Annotated[bool, typer.Option("--items", help="The file is a catalogue: item, and attributes.")] = False,
     users: Annotated[bool, typer.Option("--users", help="The file describes users: user, and attributes.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait until everything is learned and in the lists.")] = False,
+    mapped: Map = None,
+    keep: Keep = None,
+    drop: Drop = None,
+    event_type: Type = None,
     day_first: DayFirst = None,
+    decimal_comma: DecimalComma = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    refused: Refused = None,
     folder: Folder = None,
     config: Config = None,
 ) -> None:
@@ -32,11 +69,20 @@ def import_(
 
     if items and users:
         raise InputError("A file holds items or users, not both. Give --items or --users.")
+    options = Options(
+        read_mapping(mapped or ()),
+        keep or (),
+        drop or (),
+        event_type,
+        day_first,
+        decimal_comma,
+        encoding,
+        sheet,
+        refused,
+    )
     with open_client(folder, config) as client:
-        refused = import_file(
-            client, file, "items" if items else "users" if users else "events", wait=wait, day_first=day_first
-        )
-    raise typer.Exit(1 if refused else 0)
+        faults = import_file(client, file, "items" if items else "users" if users else "events", options, wait=wait)
+    raise typer.Exit(1 if faults else 0)
 
 
 @app.command()
@@ -49,7 +95,15 @@ def evaluate(
     ] = None,
     as_json: AsJson = False,
     html: Html = None,
+    mapped: Map = None,
+    keep: Keep = None,
+    drop: Drop = None,
+    event_type: Type = None,
     day_first: DayFirst = None,
+    decimal_comma: DecimalComma = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    refused: Refused = None,
     config: Config = None,
 ) -> None:
     """Replay a log in time order, and compare eddyrec with popularity and with each model alone. Needs no servers."""
@@ -57,7 +111,18 @@ def evaluate(
     from eddyrec.config import read_settings
     from eddyrec.evaluation import command, tables
 
-    report = command.evaluate_file(file, items, read_settings(config), scored, context or [], day_first)
+    options = Options(
+        read_mapping(mapped or ()),
+        keep or (),
+        drop or (),
+        event_type,
+        day_first,
+        decimal_comma,
+        encoding,
+        sheet,
+        refused,
+    )
+    report = command.evaluate_file(file, items, read_settings(config), scored, context or [], options)
     (display.as_json if as_json else tables.show)(report)
     if html:
         from eddyrec.evaluation.page import page

@@ -1,30 +1,35 @@
 """`eddyrec evaluate`: from a file to a report."""
 
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
+import msgspec
 import pandas as pd
+from rich.progress import Progress
 
 from eddyrec import display
 from eddyrec.config import Settings
 from eddyrec.errors import InputError
 from eddyrec.evaluation.replay import replay
 from eddyrec.evaluation.report import Report, groups, timeline
-from eddyrec.inputs import files, frames
-from eddyrec.inputs.events import accepted, check
+from eddyrec.inputs.events import accepted
+from eddyrec.inputs.files import entries
+from eddyrec.inputs.files.events import gather
+from eddyrec.inputs.files.options import Options
+from eddyrec.inputs.files.sorting import sorter
+from eddyrec.inputs.files.source import open_source
 from eddyrec.inputs.items import read_items
-from eddyrec.models.arrays import Events, ItemUpdates
+from eddyrec.models.arrays import ItemUpdates
 from eddyrec.models.quality import K
 
 
 def evaluate_file(
-    path: Path, items: Path | None, settings: Settings, scored: int, context: Sequence[str], day_first: bool | None
+    path: Path, items: Path | None, settings: Settings, scored: int, context: Sequence[str], options: Options
 ) -> Report:
-    with display.err.status(f"Reading {display.plain(path.name)}"):
-        events, refused = _read_events(path, settings, day_first)
-        catalogue = _read_catalogue(items, settings) if items else None
+    with display.progress() as bars:
+        with open_source(path, "events", settings.fields, options, bars) as source:
+            events, refused = gather(source), source.refused.count
+        catalogue = _read_catalogue(items, settings, options, bars) if items else None
     fields, known = {field.lower() for field in context}, {field for field, _ in events.conditions.values()}
     if unknown := sorted(fields - known):
         raise InputError(f"{path} has no context column {unknown[0]!r}; it has: {', '.join(sorted(known)) or 'none'}.")
@@ -37,22 +42,12 @@ def evaluate_file(
     )
 
 
-def _read_events(path: Path, settings: Settings, day_first: bool | None) -> tuple[Events, int]:
-    frame = files.read_file(path, settings.fields)
-    columns = frames.read_frame(frame, day_first)
-    if "ts" not in frame:
-        display.err.print("The log has no ts column, so its rows are taken to be in time order.")
-    events, refusals = check(columns, np.arange(len(frame)), time.time())
-    if "ts" in frame:
-        # In a replay, an event's time cannot be when it arrives.
-        refusals = dict.fromkeys(np.flatnonzero(np.isnan(columns.ts)).tolist(), "ts is missing") | refusals
-    display.refusals(frame.index, refusals)
-    return events.take(accepted(len(events), refusals)), len(refusals)
-
-
-def _read_catalogue(path: Path, settings: Settings) -> ItemUpdates:
-    frame = files.read_file(path, settings.fields, "items")
-    updates, refusals = read_items(frames.read_entries(frame))
-    display.refusals(frame.index, refusals)
+def _read_catalogue(path: Path, settings: Settings, of_log: Options, bars: Progress) -> ItemUpdates:
+    """The log's name for the item column is tried first. Its other columns say nothing about this file."""
+    names = settings.fields.model_copy(update={"item": of_log.mapped.get("item", settings.fields.item)})
+    options = Options(encoding=of_log.encoding, decimal_comma=of_log.decimal_comma)
+    with open_source(path, "items", names, options, bars) as source, sorter() as store:
+        rows = list(map(msgspec.json.decode, entries.sort(source, "item", store).lines))
+    updates, refusals = read_items(rows)
     updates.hidden = [None] * len(updates)  # what is hidden today was on offer when the log was written
     return updates.take(accepted(len(updates), refusals))

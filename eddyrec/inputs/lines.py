@@ -1,7 +1,7 @@
 """Frames as the JSON lines that are published."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,7 +18,7 @@ _LINES_AT_ONCE = 10_000
 
 
 class Lines(NamedTuple):
-    """One line for each row, empty if the row is refused: a line's number must not depend on what was refused."""
+    """Lines in the order of publishing. An empty one stands for a refused row, and is not sent."""
 
     lines: Iterable[bytes]
     refusals: Refusals
@@ -46,12 +46,19 @@ def of_columns(columns: Columns) -> Lines:
 
 def of_entries(table: Any, field: str) -> Lines:
     """Items or users, as `field` says."""
-    entries = frames.read_entries(table, field)
-    refusals, lines = (
-        (read_items if field == "item" else read_users)(entries)[1],
-        list(map(msgspec.json.encode, entries)),
-    )
-    for n, line in enumerate(lines):
-        if len(line) > MAX_RECORD_BYTES:
-            refusals[n] = f"too large: {len(line):,} bytes as JSON, and the limit is {MAX_RECORD_BYTES:,}"
+    return of_dicts(frames.read_entries(table, field), field)
+
+
+def of_dicts(entries: Sequence[Mapping[str, Any]], field: str) -> Lines:
+    """The same for entries that are already as JSON holds them."""
+    lines = list(map(msgspec.json.encode, entries))
+    refusals = (read_items if field == "item" else read_users)(entries)[1] | too_large(lines)
     return Lines([b"" if n in refusals else line for n, line in enumerate(lines)], refusals)
+
+
+def too_large(lines: Sequence[bytes]) -> Refusals:
+    return {
+        n: f"too large: {len(line):,} bytes as JSON, and the limit is {MAX_RECORD_BYTES:,}"
+        for n, line in enumerate(lines)
+        if len(line) > MAX_RECORD_BYTES
+    }

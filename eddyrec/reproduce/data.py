@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from eddyrec.config import FieldNames
 from eddyrec.errors import InputError
 from eddyrec.inputs import frames
 from eddyrec.inputs.events import check
-from eddyrec.inputs.files import read_file, read_table
+from eddyrec.inputs.files.whole import read_file, read_table
 from eddyrec.models.arrays import Events
 
 MOVIELENS = (
@@ -59,7 +58,7 @@ def read(file: Path, texts: Sequence[str], numbers: Sequence[str]) -> pd.DataFra
 
 def read_log(file: Path, context: Sequence[str] = ()) -> pd.DataFrame:
     """Ratings, with the columns `context`, in which "NA" is missing."""
-    table = read_file(file, FieldNames())
+    table = read_file(file)
     if "rating" not in table:
         raise InputError(f"{file} has no rating column.")
     log = (
@@ -95,7 +94,7 @@ def as_events(log: pd.DataFrame, first_ms: int = 0) -> Events:
 
 
 def _attributes(folder: Path, kind: str) -> pd.DataFrame:
-    return read_file(file, FieldNames(), kind) if (file := find(folder, kind)) else pd.DataFrame()
+    return read_file(file, kind) if (file := find(folder, kind)) else pd.DataFrame()
 
 
 def _enough(log: pd.DataFrame, place: Path) -> pd.DataFrame:
@@ -105,16 +104,5 @@ def _enough(log: pd.DataFrame, place: Path) -> pd.DataFrame:
 
 
 def _read_movielens(folder: Path) -> Ratings:
-    """The files as published, which have no headers. Genres are 19 columns of flags."""
-
-    def table(name: str, separator: str) -> pd.DataFrame:
-        return pd.read_csv(folder / name, sep=separator, header=None, dtype="string", encoding="latin-1")
-
-    try:
-        log = table("u.data", "\t").iloc[:, :3].set_axis(["user", "item", "rating"], axis=1).astype({"rating": float})
-        items, users = table("u.item", "|"), table("u.user", "|")
-        genres = [np.flatnonzero(flags).tolist() for flags in items.iloc[:, 5:].to_numpy(int)]
-        users = users.iloc[:, :4].set_axis(["user", "age", "gender", "occupation"], axis=1)
-    except (ValueError, TypeError) as error:
-        raise InputError(f"The files in {folder} are not as MovieLens 100K publishes them: {error}") from None
-    return Ratings(log.dropna(), pd.DataFrame({"item": items[0], "genres": genres}), users)
+    items = read_file(folder / "u.item", "items")[["item", "genres"]]
+    return Ratings(read_log(folder / "u.data"), items, read_file(folder / "u.user", "users").drop(columns="zip"))

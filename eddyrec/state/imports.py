@@ -9,6 +9,7 @@ def register(client: Redis, keys: Keys, digest: int, numbering: int) -> None:
     _, first = client.pipeline().hsetnx(keys.imports, digest, numbering).hget(keys.imports, digest).execute()
     if int(first) != numbering:
         raise InputError(
-            "This file was imported before, but its rows now sort differently or other rows are refused, so some would "
-            "be lost or doubled. Import it with the earlier settings, or put the missing rows in a file of their own."
+            "This file was imported before, but is now read differently: with other times, columns or types, or with "
+            "other rows refused. Some would be lost or doubled. Import it with the earlier options and settings, or "
+            "put the missing rows in a file of their own."
         )

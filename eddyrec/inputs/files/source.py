@@ -1,0 +1,70 @@
+"""A file that has been read and understood, and is ready to be checked."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from rich.progress import Progress
+
+from eddyrec import display
+from eddyrec.config import FieldNames
+from eddyrec.inputs.events import Refusals
+from eddyrec.inputs.files import table
+from eddyrec.inputs.files.chunks import Chunk
+from eddyrec.inputs.files.columns import Plan, Planner
+from eddyrec.inputs.files.options import Options
+from eddyrec.inputs.files.refused import Refused
+
+_ROUNDED = r"\d([.,]\d+)?[eE]\+\d\d"  # 1.23457E+18
+
+
+@dataclass
+class Source:
+    table: table.Table
+    plan: Plan
+    options: Options
+    refused: Refused
+    bars: Progress
+
+    def chunks(self) -> Iterator[Chunk]:
+        """The table's chunks, with a progress bar."""
+        task = self.bars.add_task("Checked", total=self.table.rows)
+        for chunk in self.table:
+            yield chunk
+            self.bars.advance(task, len(chunk.frame) + len(chunk.faults))
+
+
+@contextmanager
+def open_source(path: Path, kind: str, names: FieldNames, options: Options, bars: Progress) -> Iterator[Source]:
+    """`kind` is events, items or users. Prints how the columns are taken, and in the end what was refused."""
+    planner, megabytes = Planner(path, kind, names, options), path.stat().st_size // 10**6 + 1
+    task = bars.add_task("Read (MB)", total=megabytes)
+
+    def show(position: int) -> None:
+        bars.update(task, completed=position // 10**6)
+
+    with (
+        Refused(path, options.refused) as refused,
+        table.read(path, planner.required, options, planner.plan, show) as own,
+    ):
+        bars.update(task, completed=megabytes)
+        plan = planner.plan(own.columns)
+        display.err.print(display.plain(plan.describe(kind)))
+        yield Source(own, plan, options, refused, bars)
+    refused.report(own.rows)
+
+
+def unusable_ids(field: str, column: pd.Series) -> Refusals:
+    """The cells that would make a text, but not the id that was meant."""
+    refusals = {}
+    if column.dtype == object:
+        cells = enumerate(column.tolist())
+        refusals = {n: f"{field} is not an id: {own!r:.60}" for n, own in cells if isinstance(own, list | bool)}
+    if not pd.api.types.is_numeric_dtype(column.dtype):
+        rounded = column.astype("string[pyarrow]").str.fullmatch(_ROUNDED).to_numpy(bool, na_value=False)
+        for n in np.flatnonzero(rounded).tolist():
+            refusals[n] = f"{field} has lost digits in a spreadsheet: {column.iloc[n]!r}"
+    return refusals
