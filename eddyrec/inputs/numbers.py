@@ -1,6 +1,7 @@
 """Columns of numbers, as people write them."""
 
 import re
+import unicodedata
 from collections import Counter
 from contextlib import suppress
 
@@ -9,12 +10,15 @@ import pandas as pd
 from pandas.api import types
 
 _DECIMAL_COMMA = r"^(-?\d+),(\d{1,2}|\d{4,})$"  # "1,234" could be either, so it is refused
-_NO_NUMBER = ("", "na", "n/a", "null", "none")
+NO_NUMBER = ("", "na", "n/a", "null", "none")
 _PLAIN_INTEGER = r"\d{1,15}"
-_CURRENCY = re.compile(r"^([-+]?)[$€£¥]\s?|\s?[$€£¥]$")
+_CURRENCY = re.compile(r"^([-+(\u2212]?)[$€£¥]\s?|\s?[$€£¥]$")
+_NEGATIVE = "^(?:[-\u2212](.*\\d.*)|\\((.*\\d.*)\\)|(.*\\d)-)$"  # also an accountant's (3) and 3-
 # Leading zeros and more than 15 digits mark a code, whose digits a number would lose.
 _AMOUNTS = {
-    mark: re.compile(rf"[-+]?(0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}([{group}'\u2019\s]\d{{3}}){{1,4}})([{mark}]\d+)?")
+    mark: re.compile(
+        rf"[-+]?(0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}([{group}'\u2019\s]\d{{3}}){{1,4}})([{mark}]\d+)?([eE](-\d\d?|\+0?\d))?"
+    )
     for mark, group in (".,", ",.")
 }
 
@@ -31,13 +35,13 @@ def read(column: pd.Series) -> np.ndarray:
         numbers = spelled.astype("float64[pyarrow]").to_numpy(np.float64)
     else:
         found = pd.to_numeric(spelled.str.replace(_DECIMAL_COMMA, r"\1.\2", regex=True), errors="coerce")
-        numbers = np.where(spelled.str.lower().isin(_NO_NUMBER), np.nan, found.to_numpy(np.float64, na_value=np.inf))
+        numbers = np.where(spelled.str.lower().isin(NO_NUMBER), np.nan, found.to_numpy(np.float64, na_value=np.inf))
     return np.append(numbers, np.nan)[codes]
 
 
 def not_positive(column: pd.Series) -> np.ndarray:
-    """Which cells are zero or negative. That is clear even for -1,200, and for an accountant's (3) and 3-."""
-    negative = column.astype("string[pyarrow]").str.match("[-\u2212(].*\\d|.*\\d-$").to_numpy(bool, na_value=False)
+    """Which cells are zero or negative. That is clear even for -1,200."""
+    negative = column.astype("string[pyarrow]").str.match(_NEGATIVE).to_numpy(bool, na_value=False)
     return (read(column) <= 0) | negative
 
 
@@ -53,10 +57,10 @@ def amount(text: str, mark: str) -> int | float | None:
     >>> amount("1.234,50 €", ","), amount("$1,234", "."), amount("4,5", "."), amount("007", ".")
     (1234.5, 1234, None, None)
     """
-    bare = _CURRENCY.sub(r"\1", text)
+    bare = re.sub(_NEGATIVE, r"-\1\2\3", _CURRENCY.sub(r"\1", unicodedata.normalize("NFKC", text)))
     if not _AMOUNTS[mark].fullmatch(bare):
         return None
-    number = float(re.sub(rf"[^-\d{mark}]", "", bare).replace(",", "."))
+    number = float(re.sub(rf"[^-\deE{mark}]", "", bare).replace(",", "."))
     return int(number) if number.is_integer() else number
 
 
@@ -77,7 +81,7 @@ class Amounts:
         self._counts[True] += sum(type(cell) in (int, float) and cell == cell for cell in cells)
         for text, count in Counter(cell for cell in cells if type(cell) is str).items():
             read_as = {mark: number for mark in _AMOUNTS if (number := amount(text, mark)) is not None}
-            self._counts[bool(read_as)] += count * (text.lower() not in _NO_NUMBER)
+            self._counts[bool(read_as)] += count * (text.lower() not in NO_NUMBER)
             if len(read_as) == 1:
                 self.marks.update(read_as)
             elif len(set(read_as.values())) > 1 and not self.unclear:

@@ -13,6 +13,8 @@ from eddyrec.inputs.files.columns import pick
 from eddyrec.inputs.files.sorting import Sorter
 from eddyrec.inputs.files.source import Source, unusable_ids
 
+_TOTALS = ("total", "totals", "grand total")
+
 
 def sort(source: Source, field: str, sorter: Sorter) -> lines.Lines:
     """The last row of each id. With reserved columns, rows are steps that build on each other, so then all are kept."""
@@ -20,6 +22,8 @@ def sort(source: Source, field: str, sorter: Sorter) -> lines.Lines:
     for chunk in source.chunks():
         series: dict[str, Any] = pick(chunk.frame, plan.fields | plan.others)
         unusable, series[field] = unusable_ids(field, series[field]), frames.texts(series[field])
+        if source.table.last_line in chunk.frame.index and series[field][-1].lower() in _TOTALS:
+            unusable[len(chunk.frame) - 1] = f"{field} marks a row of totals: {series[field][-1]!r}"
         for name, read in readers.items():
             series[name] = pd.Series(list(map(read, series[name].tolist())), chunk.frame.index, object)
         cells = frames.read_cells(pd.DataFrame(series, chunk.frame.index))
@@ -59,7 +63,9 @@ def _marks(source: Source, name: str, found: numbers.Amounts) -> str:
         return ","
     if found.unclear and found.marks != {"."}:
         line, cell = found.unclear
-        if found.marks or "," in cell or source.table.separator == ";":
+        # Where the decimal mark is a comma, spreadsheets do not separate cells with one.
+        by_a_spreadsheet = source.table.sheet or source.table.separator not in ("", ",")
+        if found.marks or "," in cell or by_a_spreadsheet:
             raise InputError(
                 f"{source.table.path}, row {line}: cannot tell whether the {name} {cell!r} has decimals or thousands. "
                 "Give --decimal-comma or --decimal-point."
@@ -70,6 +76,8 @@ def _marks(source: Source, name: str, found: numbers.Amounts) -> str:
 def _reader(marks: str) -> Callable[[Any], Any]:
     @lru_cache(maxsize=1024)
     def read(text: str) -> str | float:
+        if text.lower() in numbers.NO_NUMBER:
+            return ""
         return next((number for mark in marks if (number := numbers.amount(text, mark)) is not None), text)
 
     return lambda cell: read(cell) if type(cell) is str else cell

@@ -31,11 +31,13 @@ class Table:
         self.path, self._spool, self._chunks = path, spool, 0
         self.columns: list[str] = []
         self.rows = 0  # with the faults
+        self.last_line = 0
         self.separator = self.sheet = ""
 
     def add(self, chunk: Chunk) -> None:
         self.columns += [name for name in chunk.frame.columns if name not in self.columns]
         self.rows += len(chunk.frame) + len(chunk.faults)
+        self.last_line = chunk.frame.index[-1] if len(chunk.frame) else self.last_line
         self.separator, self.sheet = chunk.separator, chunk.sheet
         # The spool has no name, so what is loaded from it is only ever what this process wrote.
         pickle.dump(chunk, self._spool, pickle.HIGHEST_PROTOCOL)
