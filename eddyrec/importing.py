@@ -26,7 +26,8 @@ def import_file(client: Client, path: Path, kind: str, options: Options, *, wait
             else:  # not marked as seen: importing an earlier catalogue again is a way back to it
                 encoded, file = entries.sort(source, kind[:-1], store), 0
             task = bars.add_task("Published", total=(count := len(store)))
-            client.publish(getattr(client.topics, kind), encoded, file, lambda done: bars.advance(task, done))
+            if count:  # else the file would count as imported, and could not be tried with other options
+                client.publish(getattr(client.topics, kind), encoded, file, lambda done: bars.advance(task, done))
         if wait:
             follow(client, bars)
     print(f"Published {count:,} {kind}.")

@@ -27,8 +27,9 @@ class Importer:
 
     def run(self, content, *options, name="log.csv"):
         (path := self.folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        before = len(self.calls)
         self.result = CliRunner().invoke(app, ["import", str(path), *map(str, options)], catch_exceptions=False)
-        return self.calls[-1].rows
+        return [row for call in self.calls[before:] for row in call.rows]
 
     def __call__(self, content, *options, name="log.csv"):
         """What is published, and the reason for each line that is refused."""

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow
 import pytest
+from pyarrow.parquet import write_table
 
 from eddyrec import Settings
 from eddyrec.errors import InputError
@@ -178,6 +179,18 @@ def test_keys_that_appear_late_in_json_lines_count(read, small_chunks):
     }
 
 
+@pytest.mark.parametrize("kind", [pyarrow.map_("string", "string"), pyarrow.struct([("device", "string")])], ids=str)
+def test_context_may_be_nested_in_parquet(read, kind):
+    table = pyarrow.table(pd.DataFrame(EXPECTED).drop(columns="context"))
+    write_table(table.append_column("context", pyarrow.array([{"device": "phone"}, None], kind)), file := io.BytesIO())
+    assert read(file.getvalue()) == (EXPECTED, {})
+
+
+def test_a_file_with_no_valid_row_does_not_count_as_imported(read):
+    assert read("user,item\n,a\n") == ([], {2: "user is missing"})
+    assert not read.calls
+
+
 def test_sheets_are_chosen_and_are_files_of_their_own(read):
     apart = [["user", "item", "date", "time"], ["u", "i", datetime(2024, 1, 31), time(10)]]
     book = workbook(first=SHEET, second=apart)
@@ -225,6 +238,8 @@ def test_the_whole_column_decides_how_times_are_read(read, small_chunks):
         (log_of(5, 6, 7, '"8', 9), "line 5 opens a quote"),
         (log_of(*[5] * 40, "é").encode("cp1252"), "not UTF-8 text.*--encoding"),
         (log_of(5, 6, "7" * 1_000_001), "line 4 is longer than the limit"),
+        (log_of("", "NA", "Weekend"), "holds no times, but cells such as 'Weekend'"),
+        ("who;what\n1;a,b,c,d\n", "it has: who, what"),
         ("", "empty"),
         ("who,item\n1,2\n", "no user column; it has: who, item.*--map user="),
         ("user,item,User\n1,2,3\n", "more than one column"),

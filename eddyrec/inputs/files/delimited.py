@@ -23,10 +23,11 @@ def read(lines: Iterator[str], required: Required) -> Iterator[Chunk]:
         yield chunk._replace(separator=separator)
 
 
-def _likeness(top: list[str], separator: str, required: Required) -> tuple[int, int]:
-    """How many required columns the best line names when split by `separator`, and how many cells all lines have."""
+def _likeness(top: list[str], separator: str, required: Required) -> tuple[int, int, int]:
+    """With this separator: how many required columns the best line names, how many lines split, and all cells."""
     rows = [_loosely(line, separator) for line in top]
-    return max((grids.likeness(cells, required)[0] for cells in rows), default=0), sum(map(len, rows))
+    named = max((grids.likeness(cells, required)[0] for cells in rows), default=0)
+    return named, sum(len(cells) > 1 for cells in rows), sum(map(len, rows))
 
 
 def _loosely(line: str, separator: str) -> list[str]:

@@ -65,9 +65,13 @@ def _check(source: Source, arrival_ms: int) -> Iterator[_Checked]:
     default_type = source.options.type or ("purchase" if plan.sales else "")
     if plan.sales:
         display.err.print(f"Rows with a positive {display.plain(plan.sales['quantity'])} get the type {default_type}.")
+    unread, any_time = None, False
     for chunk in source.chunks():
         series, size = plan.field_series(chunk.frame), len(chunk.frame)
         columns = frames.read_series(series, pick(chunk.frame, plan.others), spelling, size)
+        any_time = any_time or bool(np.isfinite(columns.ts).any())
+        if unread is None and (faulty := np.isinf(columns.ts)).any():
+            unread = columns.given("ts", int(faulty.argmax()))
         if default_type:
             columns.type = [own or default_type for own in columns.type]
         # A replay keeps every event, so it should hold each id's text once.
@@ -78,6 +82,11 @@ def _check(source: Source, arrival_ms: int) -> Iterator[_Checked]:
             refusals = _not_sold(chunk.frame[plan.sales["quantity"]]) | refusals
         yield _Checked(chunk, columns, events, refusals)
         arrival_ms += size
+    if unread is not None and not any_time:
+        raise InputError(
+            f"The column {plan.fields['ts']} of {source.table.path} holds no times, but cells such as {unread!r:.60}. "
+            "Name the right one with --map ts=COLUMN, or give this one to --keep or --drop."
+        )
 
 
 def _spelling(source: Source) -> times.Spelling:

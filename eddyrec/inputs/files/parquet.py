@@ -1,7 +1,6 @@
 """Parquet."""
 
 from collections.abc import Iterator
-from itertools import chain
 from typing import IO, Any
 
 import pandas as pd
@@ -16,7 +15,7 @@ MAGIC = b"PAR1"
 
 
 def read(file: IO[bytes]) -> Iterator[Chunk]:
-    """Rows are numbered from 1. The fields of a struct become columns: `outer.inner`."""
+    """Rows are numbered from 1. The fields of a struct and the keys of a map become columns: `outer.inner`."""
     source = ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)  # else it loads whole row groups
     about, schema, done = source.metadata, source.schema_arrow, 0
     chunks.check_width(about.num_columns)
@@ -26,16 +25,25 @@ def read(file: IO[bytes]) -> Iterator[Chunk]:
     # pandas stores an index of consecutive numbers as a mere note.
     indexes = (schema.pandas_metadata or {}).get("index_columns", [])
     ranges = [own for own in indexes if isinstance(own, dict) and own["name"] and own["name"] not in schema.names]
-    for table in chain([schema.empty_table()], map(pyarrow.table, batches)):
+    for table in map(pyarrow.table, batches) if about.num_rows else [schema.empty_table()]:
         while any(types.is_struct(field.type) for field in table.schema):
             table = table.flatten()
         names = [name for name in table.column_names if not name.startswith("__index_level_")]
-        frame = pd.DataFrame({n: _series(table[name]) for n, name in enumerate(names)}).set_axis(names, axis=1)
+        frame = pd.DataFrame(dict(pair for name in names for pair in _columns(name, table[name])))
         frame.index = pd.RangeIndex(done + 1, done + len(frame) + 1)
         for own in ranges:
             frame[own["name"]] = own["start"] + own["step"] * (frame.index - 1)
         done += len(frame)
         yield Chunk(frame)
+
+
+def _columns(name: str, column: Any) -> Iterator[tuple[str, pd.Series]]:
+    if not types.is_map(column.type):
+        yield name, _series(column)
+        return
+    cells = [dict(pairs or ()) for pairs in column.to_pylist()]
+    chunks.check_width(len(set().union(*cells)))
+    yield from ((f"{name}.{key}", own) for key, own in pd.DataFrame(cells, dtype=object).items())
 
 
 def _series(column: Any) -> pd.Series:

@@ -15,7 +15,7 @@ import pyarrow
 
 from eddyrec.errors import InputError
 from eddyrec.inputs.files import delimited, json_lines, movielens, opening, parquet, sheets
-from eddyrec.inputs.files.chunks import Chunk
+from eddyrec.inputs.files.chunks import Chunk, check_width
 from eddyrec.inputs.files.names import Required
 from eddyrec.inputs.files.options import Options
 
@@ -76,7 +76,10 @@ def _chunks(path: Path, required: Required, options: Options) -> Iterator[tuple[
         with ExitStack() as stack:
             file = stack.enter_context(open(path, "rb"))
             chunks, has_header = _by_format(file, path.name, required, options, stack)
+            names = set[str]()
             for chunk in chunks:
+                names.update(chunk.frame.columns)
+                check_width(len(names))
                 yield chunk, has_header, file.tell()
     except (*_DAMAGE, pyarrow.ArrowException) as error:
         raise InputError(f"Cannot read {path}: {str(error).strip()}") from None
