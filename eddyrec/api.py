@@ -81,7 +81,12 @@ class Api(ABC):
         return self.answer([request_of("trending", k, context=context, **rules)])[0]
 
     def rerank(
-        self, user: Id | None, items: Iterable[Id], k: int | None = None, context: Context = None, **rules: Unpack[Rules]
+        self,
+        user: Id | None,
+        items: Iterable[Id],
+        k: int | None = None,
+        context: Context = None,
+        **rules: Unpack[Rules],
     ) -> Listing:
         """`items` in the best order for `user`. Seen items stay, hidden ones go, and unknown ones come last."""
         request = request_of("rerank", k or 0, user=user, items=items, context=context, **rules)
@@ -103,7 +108,9 @@ class Api(ABC):
 
     def shown(self, user: Id, listing: Listing, count: int | None = None) -> None:
         """Report that `user` saw a list, or its first `count` items."""
-        self.learn([{"user": user, "item": own.item, "type": "impression", "list": listing.id} for own in listing[:count]])
+        self.learn(
+            [{"user": user, "item": own.item, "type": "impression", "list": listing.id} for own in listing[:count]]
+        )
 
     def item(self, item: Id) -> dict[str, Any] | None:
         """An item's attributes, with `item`, `hidden` and `expires`; None unless it is in the catalogue."""
@@ -111,7 +118,7 @@ class Api(ABC):
 
     def update_item(self, item: Id, attributes: Mapping[str, Any]) -> None:
         """Change these attributes, and keep the others. None removes one."""
-        cleared = {"expires": 0, "hidden": False}
+        cleared: dict[str, Any] = {"expires": 0, "hidden": False}
         changes = {field: cleared.get(field, []) if value is None else value for field, value in attributes.items()}
         self.change("item", changes | {"item": identifier("item", item), "merge": True})
 

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any, Self
 import redis
 from kafka.errors import KafkaError
 
+from eddyrec.api import Api, Id
 from eddyrec.config import Settings, find_system
 from eddyrec.errors import UnavailableError
-from eddyrec.api import Api, Id
 from eddyrec.inputs.requests import Request, identifier, plain_data
 from eddyrec.listing import ClickThrough, Listing, click_through
 from eddyrec.serving.stored import read_stored
-from eddyrec.state.items import StoredItems
 from eddyrec.state import imports
 from eddyrec.state.connection import Redis, connect
+from eddyrec.state.items import StoredItems
 from eddyrec.state.keys import Keys
 from eddyrec.state.lists import Lists
 from eddyrec.state.versions import RedisVersions, Version
@@ -29,10 +29,10 @@ from eddyrec.streams.topics import Admin, Partition, Topics
 if TYPE_CHECKING:
     from eddyrec.inputs.events import Columns
     from eddyrec.inputs.lines import Lines
-    from eddyrec.serving.replica import Replica
     from eddyrec.models.ensemble import Ensemble
     from eddyrec.models.splitting.model import Split
     from eddyrec.models.symbolic.words import Level
+    from eddyrec.serving.replica import Replica
     from eddyrec.state.shards import Shards
     from eddyrec.streams.producer import Producer
 
@@ -130,7 +130,7 @@ class Client(Api):
         from eddyrec.inputs import events, frames, lines
         from eddyrec.stages.catalogue import revise
 
-        encoded = lines.of_records(entries, field)
+        encoded = lines.of_dicts(entries, field)
         if field == "item" and any(entry.get("merge") for entry in entries):
             with _servers():  # a merge may make an item too large
                 encoded.refusals.update(revise(entries, self._items.records).refusals)

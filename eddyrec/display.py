@@ -11,16 +11,12 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from eddyrec.config import Settings
+    from eddyrec.listing import Recommendation
     from eddyrec.models.splitting.model import Split
     from eddyrec.models.symbolic.words import Level
-    from eddyrec.listing import Recommendation
     from eddyrec.state.versions import Version
     from eddyrec.streams.status import Status
-
-_SHOWN_REFUSALS = 10
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
@@ -49,16 +45,6 @@ def table(*headings: str, right: Sequence[int] = ()) -> Table:
 
 def as_json(value: object) -> None:
     print(msgspec.json.format(msgspec.json.encode(value)).decode())
-
-
-def refusals(rows: "pd.Index", reasons: Mapping[int, str]) -> None:
-    """`rows` holds the number that each row has in its file."""
-    if reasons:
-        err.print(f"Refused {len(reasons):,} of {len(rows):,} rows:")
-        for n in sorted(reasons)[:_SHOWN_REFUSALS]:
-            err.print(f"  row {rows[n]}: {plain(reasons[n])}")
-        if len(reasons) > _SHOWN_REFUSALS:
-            err.print(f"  and {len(reasons) - _SHOWN_REFUSALS:,} more")
 
 
 def serving(settings: "Settings") -> None:

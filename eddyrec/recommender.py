@@ -50,7 +50,9 @@ class Recommender(Api):
         with self._lock:
             checked, refusals = check(columns, self._stages.latest_ts + 1 + np.arange(len(columns.user)), time.time())
             frames.raise_first(refusals)
-            checked.dated = np.where(np.isnan(columns.ts), self._arrival(), np.minimum(checked.rows["ts"], self._arrived))
+            checked.dated = np.where(
+                np.isnan(columns.ts), self._arrival(), np.minimum(checked.rows["ts"], self._arrived)
+            )
             self._stages.absorb(checked)
 
     def add_items(self, items: Any) -> None:

@@ -5,12 +5,14 @@ from pathlib import Path
 import pytest
 
 from eddyrec import ModelConfig, Recommender
-from eddyrec.models.arrays import COUNTER, ORIGIN, ROW, WINDOW, Events, ItemUpdates, Lessons, UserUpdates
+from eddyrec.models.arrays import COUNTER, ORIGIN, ROW, SHOWN, WINDOW, Events, ItemUpdates, Lessons
+from eddyrec.models.commands import Commands, Describe, Erase, Erased, Handover, Join
 from eddyrec.models.ensemble import Ensemble
 from eddyrec.models.registry import MODELS
 from eddyrec.models.sequence import Sequence
 from eddyrec.state import pages
 from eddyrec.state.formats import VERSIONS
+from eddyrec.state.users import Account
 from tests.support import items_of, tribe_items, tribes
 
 FOLDER = Path(__file__).with_name("formats")
@@ -25,8 +27,9 @@ def layout():
         lines += [
             f"{table_name}/{name} {own.values.dtype} {pages._page_rows(own)}" for name, own in table.columns.items()
         ]
-    lines += map(str, (ROW, WINDOW, COUNTER, ORIGIN))
-    return lines + [f"{kind.__name__} {kind.__struct_fields__}" for kind in (Events, Lessons, ItemUpdates, UserUpdates)]
+    lines += map(str, (ROW, WINDOW, COUNTER, SHOWN, ORIGIN))
+    kinds = (Events, Lessons, ItemUpdates, Commands, Describe, Erase, Erased, Handover, Join, Account)
+    return lines + [f"{kind.__name__} {kind.__struct_fields__}" for kind in kinds]
 
 
 def test_nothing_stored_changes_shape_without_a_new_version():

@@ -21,4 +21,5 @@ def recommend(
     from eddyrec import display
 
     with open_client(folder, config) as client:
-        (display.as_json if as_json else display.recommendations)(client.recommend(user, k))
+        found = client.recommend(user, k)
+    display.as_json(found.as_data()) if as_json else display.recommendations(found)

@@ -12,15 +12,14 @@ from eddyrec.config import Settings
 from eddyrec.errors import InputError
 from eddyrec.evaluation.replay import replay
 from eddyrec.evaluation.report import Report, groups, timeline
-from eddyrec.inputs.events import accepted
 from eddyrec.inputs.files import entries
 from eddyrec.inputs.files.events import gather
 from eddyrec.inputs.files.options import Options
 from eddyrec.inputs.files.sorting import sorter
 from eddyrec.inputs.files.source import open_source
-from eddyrec.inputs.items import read_items
 from eddyrec.models.arrays import ItemUpdates
 from eddyrec.models.quality import K
+from eddyrec.stages.catalogue import revise
 
 
 def evaluate_file(
@@ -48,6 +47,6 @@ def _read_catalogue(path: Path, settings: Settings, of_log: Options, bars: Progr
     options = Options(encoding=of_log.encoding, decimal_comma=of_log.decimal_comma)
     with open_source(path, "items", names, options, bars) as source, sorter() as store:
         rows = list(map(msgspec.json.decode, entries.sort(source, "item", store).lines))
-    updates, refusals = read_items(rows)
-    updates.hidden = [None] * len(updates)  # what is hidden today was on offer when the log was written
-    return updates.take(accepted(len(updates), refusals))
+    updates = revise(rows).updates
+    updates.closes = [0] * len(updates)  # what is hidden today was on offer when the log was written
+    return updates

@@ -104,7 +104,9 @@ def plain(cell: Any) -> Any:
     """A cell as JSON holds it."""
     if isinstance(cell, list | tuple | set | np.ndarray):
         return [plain(part) for part in (sorted(cell, key=str) if isinstance(cell, set) else cell)]
-    if isinstance(cell, dict) or pd.isna(cell):
+    if isinstance(cell, dict):
+        return {values.text(name): plain(part) for name, part in cell.items()}
+    if pd.isna(cell):
         return None
     if isinstance(cell, Decimal):
         return int(cell) if cell == cell.to_integral_value() else float(cell)

@@ -8,7 +8,6 @@ from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
-import numpy as np
 
 from eddyrec.errors import InputError
 from eddyrec.inputs import values

@@ -13,7 +13,12 @@ _SEEN = -1
 
 
 def choose(
-    offers: Sequence[tuple[int, Offer]], taste: Ragged, closes: np.ndarray, scope: Scope, at_least: int, marks: np.ndarray
+    offers: Sequence[tuple[int, Offer]],
+    taste: Ragged,
+    closes: np.ndarray,
+    scope: Scope,
+    at_least: int,
+    marks: np.ndarray,
 ) -> tuple[Ragged, np.ndarray]:
     """The items within `scope` that `offers` put forward, and for each a bit for every model that did.
 

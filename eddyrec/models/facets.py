@@ -27,7 +27,7 @@ class Clause(NamedTuple):
 
 
 class _Field:
-    """Entries are only ever added. One counts while its stamp is its item's, and is cleared out when room runs short."""
+    """Entries are only ever added. One counts while its stamp is its item's, and goes when room runs short."""
 
     def __init__(self) -> None:
         self._columns = [np.empty(0, kind) for kind in (np.int32, np.int64, np.float64, np.int32)]
@@ -71,7 +71,8 @@ class Facets:
         for clause in clauses:
             hits, keys = np.zeros(size, np.bool_), np.sort(np.array(clause.keys, np.int64))
             if field := self._fields.get(clause.field):
-                _match(*field.columns, self._stamps, keys, float(clause.low), float(clause.high), hits)
+                items, own, numbers, stamps = field.columns
+                _match(items, own, numbers, stamps, self._stamps, keys, float(clause.low), float(clause.high), hits)
             mask &= ~hits if clause.negated else hits
         return mask
 

@@ -9,7 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eddyrec.models.arrays import COUNTER, IMPRESSION, ROW, ROW_WORDS, UNRATED, Events, Ragged, level_of, starts_of, widened
+from eddyrec.models.arrays import (
+    COUNTER,
+    IMPRESSION,
+    ROW,
+    ROW_WORDS,
+    UNRATED,
+    Events,
+    Ragged,
+    level_of,
+    starts_of,
+    widened,
+)
 from eddyrec.models.impressions import MAX_SHOWN, note_shown
 from eddyrec.models.jit import kernel
 
@@ -200,7 +211,7 @@ def _add_counters(own: np.ndarray, others: np.ndarray) -> np.ndarray:
     for n in range(high):
         counters[n] = own[n]
     for other in others:
-        high = _count_one(counters, 0, high, other["condition"], np.int64(other["level"]), np.int64(other["events"]))
+        high = _count_one(counters, 0, high, other["condition"], int(other["level"]), int(other["events"]))
     return counters[:high]
 
 

@@ -25,7 +25,12 @@ class WindowTaste(Model):
     """
 
     name = "windows"
-    features = (Feature("weighted", 0.3, opinion=1), Feature("plain"), Feature("disliked", opinion=-1), Feature("again", 1.0))
+    features = (
+        Feature("weighted", 0.3, opinion=1),
+        Feature("plain"),
+        Feature("disliked", opinion=-1),
+        Feature("again", 1.0),
+    )
     relates = True
 
     def __init__(self, memory: Memory, config: ModelConfig) -> None:
@@ -86,7 +91,12 @@ def _learn(
 
 @kernel
 def _chosen_before(
-    taste: np.ndarray, taste_starts: np.ndarray, candidates: np.ndarray, starts: np.ndarray, marks: np.ndarray, out: np.ndarray
+    taste: np.ndarray,
+    taste_starts: np.ndarray,
+    candidates: np.ndarray,
+    starts: np.ndarray,
+    marks: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     for query in range(len(starts) - 1):
         for place in range(starts[query], starts[query + 1]):

@@ -10,8 +10,6 @@ import pandas as pd
 from eddyrec.config import ModelConfig
 from eddyrec.inputs import frames
 from eddyrec.inputs.items import read_users
-from eddyrec.stages.accounts import obey
-from eddyrec.stages.catalogue import revise
 from eddyrec.models.arrays import Events, Ragged, keys_of, starts_of
 from eddyrec.models.base import Queries
 from eddyrec.models.ensemble import Ensemble
@@ -20,6 +18,8 @@ from eddyrec.models.residuals import baselines, fit_biases, residuals
 from eddyrec.models.scorers import Predictor
 from eddyrec.models.trained import Effort, Histories, Trained
 from eddyrec.reproduce.data import Ratings, as_events
+from eddyrec.stages.accounts import obey
+from eddyrec.stages.catalogue import revise
 from eddyrec.stages.histories import read_histories
 from eddyrec.stages.learn import learn
 from eddyrec.stages.profile import profile

@@ -1,9 +1,8 @@
-"""Computes lists of every kind: retrieve, filter, score, rank. Requests are worked on together, which costs far less."""
+"""Computes lists of every kind: retrieve, filter, score, rank. Requests share each step, which costs far less."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +29,8 @@ _CLICK = type_keys(["click"])[0]
 _KIN = 40
 
 
-class Source(NamedTuple):
+@dataclass(frozen=True)
+class Source:
     """What lists are computed from."""
 
     index: Index
@@ -104,10 +104,15 @@ def _ask(source: Source, jobs: list[Job]) -> tuple[Queries, Profiles]:
     now = np.array([clock if job.now is None else job.now for job in jobs], np.int64)
     if any(seeded := [job.request.kind in ("session", "similar") for job in jobs]):
         clicks = Ragged.join(
-            [_clicks(ensemble, job.item_keys[: None if own else 0], ts) for job, own, ts in zip(jobs, seeded, now, strict=True)],
+            [
+                _clicks(ensemble, job.item_keys[: None if own else 0], ts)
+                for job, own, ts in zip(jobs, seeded, now, strict=True)
+            ],
             ROW,
         )
-        profiles = replace(profiles, recent=profiles.recent.followed_by(clicks), events=profiles.events + clicks.lengths)
+        profiles = replace(
+            profiles, recent=profiles.recent.followed_by(clicks), events=profiles.events + clicks.lengths
+        )
     if not any(requested := [job.context is not None for job in jobs]):
         return ask_about(ensemble, users, profiles, None, now), profiles
     contexts = [profiles.context.part(n) if job.context is None else job.context for n, job in enumerate(jobs)]
@@ -147,8 +152,14 @@ def _rate(source: Source, job: Job) -> None:
         queries, _ = _ask(source, [job] * len(some))
         rated = not np.isnan(queries.taste.values["rating"]).all()
         job.fallback = None if rated else AVERAGE
-        reasons = ("the average rating", "the item's ratings") if not rated else ("your ratings", "your ratings and the item's")
+        reasons = (
+            ("the average rating", "the item's ratings")
+            if not rated
+            else ("your ratings", "your ratings and the item's")
+        )
         job.found += [
             Recommendation(item_id, rating, f"from {reasons[row >= 0]}")
-            for item_id, row, rating in zip(job.item_ids[low:], some.tolist(), model.predict(queries, some).tolist(), strict=False)
+            for item_id, row, rating in zip(
+                job.item_ids[low:], some.tolist(), model.predict(queries, some).tolist(), strict=False
+            )
         ]

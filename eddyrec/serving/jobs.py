@@ -63,7 +63,9 @@ class Job:
         held = [(most, counts, self._index.keys_at(field, ranked)) for field, (most, counts) in self._counts.items()]
         taken = list[int]()
         for place in range(len(ranked)):
-            if len(taken) < self.missing and all(counts[key] < most for most, counts, keys in held for key in keys[place]):
+            if len(taken) < self.missing and all(
+                counts[key] < most for most, counts, keys in held for key in keys[place]
+            ):
                 taken.append(place)
                 for _, counts, keys in held:
                     counts.update(set(keys[place]))
@@ -76,7 +78,7 @@ class Job:
 
 
 def scope_of(jobs: Sequence[Job], index: Index) -> Scope:
-    """Besides the models' offers, popular items that pass a filter or a boost are candidates, however rare those are."""
+    """Besides the models' offers, popular items that pass a filter or a boost are candidates, however rare."""
     items, none = index.ensemble.memory.items, np.empty(0, _ROWS)
     excluded = [rows[rows >= 0] for job in jobs for rows in [items.find(job.excluded) if len(job.excluded) else none]]
     filters = {clauses: index.matches(clauses) for clauses in dict.fromkeys(job.clauses for job in jobs) if clauses}

@@ -75,7 +75,9 @@ class Replica:
             if not (flagged := [own.item for own in answer if own.item in hidden]):
                 break
             exclude, k = exclude + flagged, min(2 * k, MAX_K)
-            longer, answer = compute(source, [msgspec.structs.replace(request, k=own, exclude=exclude) for own in (k, request.k)])
+            longer, answer = compute(
+                source, [msgspec.structs.replace(request, k=own, exclude=exclude) for own in (k, request.k)]
+            )
             hidden = self._items.hidden({own.item for own in [*longer, *answer]})
             exclude += hidden
         return request.answer([own for own in answer if own.item not in hidden], answer.id, answer.fallback)

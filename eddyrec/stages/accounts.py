@@ -111,7 +111,7 @@ def _take_over(handover: Handover, users: UserStore, config: ModelConfig) -> lis
         both = united(unpack_profiles(users.fetch("users", user_ids)), unpack_profiles([handover.profile]))
         windows = Ragged.join(list(map(unpack_archive, [*users.fetch("archives", user_ids), handover.archive])), WINDOW)
         both, archives = archived(both, {0: windows.values} if len(windows.values) else {}, config, every=True)
-        stored = {handover.user: archive for archive in archives.values()}
+        stored = {handover.user: archives[0]} if archives else {}
         users.write(UserChanges(user_ids, keys_of(user_ids), both.versions, pack_profiles(both), stored))
     return []
 
@@ -137,5 +137,7 @@ def _began_after(erase: Erase, users: UserStore) -> bool:
 
 
 def _remove(user_id: str, users: UserStore) -> None:
-    users.write(UserChanges(objects([user_id]), keys_of([user_id]), np.zeros(1, np.int64), objects([None]), {user_id: None}))
+    users.write(
+        UserChanges(objects([user_id]), keys_of([user_id]), np.zeros(1, np.int64), objects([None]), {user_id: None})
+    )
     users.put("accounts", {user_id: None})

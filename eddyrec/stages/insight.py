@@ -8,11 +8,11 @@ import msgspec
 import numpy as np
 
 from eddyrec.models.arrays import UNRATED, type_keys
-from eddyrec.models.tables import Table
 from eddyrec.models.ensemble import Ensemble
 from eddyrec.models.splitting.model import Split, Splitting
 from eddyrec.models.symbolic.content import Cmbf
 from eddyrec.models.symbolic.words import Level, profile_of
+from eddyrec.models.tables import Table
 from eddyrec.stages.histories import Chunks
 from eddyrec.stages.rank import ask
 from eddyrec.state.users import PARTS, Account, Part, StoredUsers, unpack_archive, unpack_profiles
@@ -32,7 +32,9 @@ def splits(ensemble: Ensemble, chunks: Chunks, limit: int) -> list[Split]:
     return [own for kind in ("item", "user", "clicks") for own in [own for own in every if own.kind == kind][:limit]]
 
 
-def export(ensemble: Ensemble, user_id: str, fetch: Callable[[Part, list[str]], Sequence[bytes | None]]) -> dict[str, Any]:
+def export(
+    ensemble: Ensemble, user_id: str, fetch: Callable[[Part, list[str]], Sequence[bytes | None]]
+) -> dict[str, Any]:
     """All that is kept of a user. What is only kept as a hash, and whose name is not known, is given as "#hash"."""
     stored = {part: fetch(part, [user_id])[0] for part in PARTS}
     own, account, memory = unpack_profiles([stored["users"]]), Account.decode(stored["accounts"]), ensemble.memory

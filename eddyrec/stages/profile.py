@@ -65,12 +65,15 @@ def profile(events: Events, users: UserStore, config: ModelConfig, rate: float) 
 def archived(
     profiles: Profiles, archives: Mapping[int, np.ndarray], config: ModelConfig, every: bool = False
 ) -> tuple[Profiles, dict[int, bytes]]:
-    """Cut overflowing `recent` rows back, and give the new archives: of those users, or of `every` one in `archives`."""
+    """Cut overflowing `recent` rows back, and give the new archives: of those, or of `every` user in `archives`."""
     timelines, packed = profiles.recent, {}
     overflowing, ends = _overflowing(timelines), timelines.starts[1:]
     lows = np.where(overflowing, ends - RECENT, timelines.starts[:-1])
     for user in {*np.flatnonzero(overflowing).tolist(), *(archives if every else ())}:
-        parts = [archives.get(user, np.empty(0, WINDOW)), as_windows(timelines.values[timelines.starts[user] : lows[user]])]
+        parts = [
+            archives.get(user, np.empty(0, WINDOW)),
+            as_windows(timelines.values[timelines.starts[user] : lows[user]]),
+        ]
         packed[user] = pack_archive(compact(Ragged.join(parts, WINDOW).values, config.window_days))
     return replace(profiles, recent=timelines.cut(lows, ends)), packed
 

@@ -1,4 +1,4 @@
-"""The catalogue in Redis: each item's record as JSON, the set of items that may not be listed, and when more join it."""
+"""The catalogue in Redis: each item's record as JSON, the set of those that may not be listed, and when more join."""
 
 from collections.abc import Collection, Mapping, Sequence
 

@@ -91,7 +91,9 @@ class Lists:
         pipeline = self._client.pipeline(transaction=False)
         for user_id, shard in shards.items():
             pipeline.hget(self._keys.shard(shard, "dirty"), user_id)
-        return {user_id: int(mark) for user_id, mark in zip(shards, pipeline.execute(), strict=True) if mark is not None}
+        return {
+            user_id: int(mark) for user_id, mark in zip(shards, pipeline.execute(), strict=True) if mark is not None
+        }
 
     def clicks(self, shards: int) -> Counter[int]:
         """How many events named a list, by the code that the profile stage gave them."""

@@ -23,7 +23,9 @@ def by_shard(user_keys: np.ndarray, shards: int) -> Iterator[tuple[int, np.ndarr
 class OwnedShards:
     """The profile stage's view. Every read proves ownership, so a deposed owner never teaches from another's state."""
 
-    def __init__(self, client: Redis, keys: Keys, shards: int, heads: Mapping[int, Head], cutoffs: dict[int, int]) -> None:
+    def __init__(
+        self, client: Redis, keys: Keys, shards: int, heads: Mapping[int, Head], cutoffs: dict[int, int]
+    ) -> None:
         self._client, self._keys, self._shards, self._heads = client, keys, shards, heads
         self.cutoffs = cutoffs
         self.writes: dict[int, dict[str, dict[str, Any]]] = {}  # what each shard is to commit

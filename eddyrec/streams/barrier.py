@@ -49,7 +49,8 @@ class Barrier:
         keys = [self._topics.head_key(partition) for partition in offsets]
         self._until(
             lambda: all(
-                (own.offset or 0) >= end for own, end in zip(Heads(self._client).read(keys), offsets.values(), strict=True)
+                (own.offset or 0) >= end
+                for own, end in zip(Heads(self._client).read(keys), offsets.values(), strict=True)
             )
         )
 

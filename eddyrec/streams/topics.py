@@ -65,7 +65,9 @@ class Admin:
     def __init__(self, servers: str) -> None:
         self._options = {"bootstrap_servers": servers}
         try:
-            self._client = KafkaAdminClient(**self._options, bootstrap_timeout_ms=5000, request_timeout_ms=1000 * _TIMEOUT_S)
+            self._client = KafkaAdminClient(
+                **self._options, bootstrap_timeout_ms=5000, request_timeout_ms=1000 * _TIMEOUT_S
+            )
         except (KafkaError, OSError, ValueError) as error:
             raise UnavailableError(f"Cannot reach Kafka at {servers}: {error}") from None
 
@@ -108,7 +110,9 @@ class Admin:
 
     def read(self, partition: Partition, start: int = 0) -> Iterator[Any]:
         """The records from `start`, or from the first that is left, up to the present end."""
-        if (start := max(start, self.first_offsets([partition])[partition])) >= (end := self.end_offsets([partition])[partition]):
+        if (start := max(start, self.first_offsets([partition])[partition])) >= (
+            end := self.end_offsets([partition])[partition]
+        ):
             return
         place, progress_at = TopicPartition(*partition), time.monotonic()
         with closing(KafkaConsumer(**self._options, enable_auto_commit=False, fetch_max_wait_ms=20)) as consumer:

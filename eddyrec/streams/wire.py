@@ -33,9 +33,7 @@ def _decode_array(_: type, encoded: Any) -> np.ndarray:
 
 
 _ENCODER = msgspec.msgpack.Encoder(enc_hook=_encode_array)
-EVENTS: msgspec.msgpack.Decoder[Events | Commands] = msgspec.msgpack.Decoder(
-    Events | Commands, dec_hook=_decode_array
-)
+EVENTS: msgspec.msgpack.Decoder[Events | Commands] = msgspec.msgpack.Decoder(Events | Commands, dec_hook=_decode_array)
 LESSONS: msgspec.msgpack.Decoder[Lessons | ItemUpdates | Erased] = msgspec.msgpack.Decoder(
     Lessons | ItemUpdates | Erased, dec_hook=_decode_array
 )

@@ -10,6 +10,8 @@ from eddyrec.inputs import lines
 from eddyrec.inputs.events import check
 from eddyrec.inputs.items import read_items
 from eddyrec.inputs.records import decoder_for, read_records
+from eddyrec.models.arrays import HIDDEN
+from eddyrec.stages.catalogue import revise
 from tests.support import START, as_json, checked, messy
 
 NOW = START + 1000
@@ -125,7 +127,7 @@ def test_any_json_is_an_event_or_a_refusal(changes):
     assert (
         (good["ts"] >= 0) & (good["ts"] <= (NOW + 60) * 1000) & ~np.isinf(good["rating"]) & (good["count"] > 0)
     ).all()
-    assert len(read_items([event(**own) for own in changes])[0]) == len(changes)
+    assert sum(map(len, read_items([event(**own) for own in changes]))) == len(changes)
 
 
 def test_items_become_traits():
@@ -135,7 +137,7 @@ def test_items_become_traits():
         {"item": "9", "hidden": "maybe"},
         {"title": "no id"},
     ]
-    updates, refusals = read_items(entries)
+    updates, _, refusals = revise(entries)
     words = {("title", word) for word in ("the", "big", "sleep")}
     assert set(updates.traits[0]) == words | {
         ("genres", "film-noir"),
@@ -143,5 +145,5 @@ def test_items_become_traits():
         ("year", "1946"),
         ("price", "12"),
     }
-    assert (updates.item_ids[:2], updates.hidden[:2], updates.traits[1]) == (["7", "8"], [None, True], None)
+    assert (updates.item_ids[:2], updates.closes, updates.traits[1]) == (["7", "8"], [0, HIDDEN], None)
     assert refusals == {2: "hidden is neither true nor false: 'maybe'", 3: "item is missing"}

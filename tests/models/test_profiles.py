@@ -22,7 +22,7 @@ def absorb(users, events, rate=0.5):
 
 def state_after(table, user="u"):
     absorb(users := MemoryUsers(), checked(table))
-    return user_state(users.all_profiles[user], users.all_archives.get(user), 7)
+    return user_state(users.parts["users"][user], users.parts["archives"].get(user), 7)
 
 
 LOG = messy(700, users=4).assign(page=lambda log: log["id"].str[-2:])
@@ -72,8 +72,8 @@ def test_a_heavy_users_profile_stays_small_and_loses_no_event():
     users = MemoryUsers()
     for low in range(0, len(log), 500):
         absorb(users, checked(log[low : low + 500]))
-    state = user_state(users.all_profiles["u"], users.all_archives["u"], 7)
-    assert len(users.all_profiles["u"]) < 32 * 2 * RECENT + 16 * (MAX_USER_CONDITIONS + 3)
+    state = user_state(users.parts["users"]["u"], users.parts["archives"]["u"], 7)
+    assert len(users.parts["users"]["u"]) < 32 * 2 * RECENT + 16 * (MAX_USER_CONDITIONS + 3)
     assert state.windows["events"].sum() == state.events == 20_000
 
 

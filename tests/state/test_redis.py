@@ -57,8 +57,8 @@ def test_a_deposed_owner_can_neither_read_nor_write(redis, keys):
     with pytest.raises(FencedError):
         store.commit([(old, {keys.shard(0, "users"): {"u": b"x"}})])
     with pytest.raises(FencedError):
-        OwnedShards(redis, keys, 1, {0: old}).profiles(np.array(["u"], object))
-    assert OwnedShards(redis, keys, 1, {0: new}).profiles(np.array(["u"], object)) == [None]
+        OwnedShards(redis, keys, 1, {0: old}, {}).fetch("users", np.array(["u"], object))
+    assert OwnedShards(redis, keys, 1, {0: new}, {}).fetch("users", np.array(["u"], object)) == [None]
 
 
 def test_an_owner_notices_that_redis_went_back(redis, keys):
@@ -92,12 +92,16 @@ def test_a_list_never_goes_back_and_a_newer_mark_stays(redis, keys):
         return json.loads(redis.get(keys.recs("u")) or "{}").get("items"), redis.hget(dirty, "u")
 
     redis.hset(dirty, "u", 10)
+    redis.hset(keys.shard(0, "users"), "u", b"state")
     assert write(9, "a") == (["a"], b"10")
     assert write(10, "b") == (["b"], None)
     assert write(9, "late") == (["b"], None)
     assert write(10, "refreshed") == (["refreshed"], None)
     redis.hset(dirty, "u", 1)
-    assert write(0, "no state") == (None, None)
+    assert write(1, "came back after an erasure") == (["came back after an erasure"], None)
+    redis.hset(dirty, "u", 0)
+    redis.hdel(keys.shard(0, "users"), "u")
+    assert write(5, "made just before the erasure") == (None, None)
     redis.hset(dirty, "u", 1)
     redis.hset(keys.shard(0, "users"), "u", b"its first event came meanwhile")
     assert write(0, "attributes only") == (None, b"1")

@@ -160,7 +160,7 @@ def test_the_commands(taught, tmp_path):
     assert change == [2, 0, 2]
     assert (runs[0].returncode, runs[0].stdout) == (1, "Published 2 events.\n")
     assert "row 4: user is missing" in runs[0].stderr
-    found = json.loads(command(taught, "recommend", "cli", "-k", "15", "--json").stdout)
+    found = json.loads(command(taught, "recommend", "cli", "-k", "15", "--json").stdout)["items"]
     assert len(found) == 15
     assert [own["item"][0] for own in found].count("d") >= 10  # the other tests leave items of no tribe behind
     assert "reason" in command(taught, "recommend", "cli").stdout
