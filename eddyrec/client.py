@@ -65,6 +65,11 @@ class Client(Api):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def connect(self) -> None:
+        """Make the connections now. Do that before threads share the client."""
+        with _servers():
+            _ = self._redis, self._producer
+
     def close(self) -> None:
         self.__dict__.pop("_replica", None)
         for name in ("_producer", "_admin", "_redis"):
@@ -110,7 +115,7 @@ class Client(Api):
         from eddyrec.inputs import frames, lines
 
         frames.raise_first((encoded := lines.of_columns(columns)).refusals)
-        self._await(self.publish(self.topics.events, encoded), columns.user, wait_s)
+        self.wait_for(self.publish(self.topics.events, encoded), columns.user, wait_s)
 
     def add_items(self, items: Any, wait: bool = False) -> None:
         from eddyrec.inputs import frames
@@ -136,7 +141,7 @@ class Client(Api):
                 encoded.refusals.update(revise(entries, self._items.records).refusals)
         (frames.raise_first if len(entries) > 1 else events.raise_reason)(encoded.refusals)
         user_ids = [str(own[name]) for own in entries for name in ("user", "visitor") if own.get(name) is not None]
-        self._await(self.publish(getattr(self.topics, f"{field}s"), encoded), user_ids, wait_s)
+        self.wait_for(self.publish(getattr(self.topics, f"{field}s"), encoded), user_ids, wait_s)
 
     def publish(
         self, topic: str, encoded: "Lines", file: int = 0, on_progress: Callable[[int], None] = lambda _: None
@@ -206,7 +211,8 @@ class Client(Api):
                 )
             time.sleep(0.1)
 
-    def _await(self, sent: dict[Partition, int], user_ids: list[str], wait_s: float) -> None:
+    def wait_for(self, sent: dict[Partition, int], user_ids: list[str], wait_s: float) -> None:
+        """Wait until what `publish` sent, for these users, has taken effect."""
         from eddyrec.streams.barrier import Barrier
 
         if wait_s and sent:

@@ -21,7 +21,7 @@ TYPE_WEIGHTS = {"like": 2.0, "cart": 2.0, "purchase": 3.0, "dislike": -1.0}
 
 def _split_commas(value: Any) -> Any:
     if isinstance(value, str):
-        return json.loads(value) if value.startswith("[") else [part.strip() for part in value.split(",")]
+        return json.loads(value) if value.startswith("[") else value.replace(",", " ").split()
     return value
 
 
@@ -122,6 +122,27 @@ class FieldNames(BaseModel, frozen=True, extra="forbid"):
         return self
 
 
+Keys = Annotated[tuple[Annotated[str, Field(pattern=r"^[!-~]{16,500}$")], ...], NoDecode]
+
+
+class HttpSettings(BaseModel, frozen=True, extra="forbid"):
+    """`eddyrec serve`. A key is 16 or more ASCII characters, with no comma or space."""
+
+    host: str = Field(default="127.0.0.1", description="The address to listen on. Any but loopback needs a key.")
+    port: int = Field(default=8420, ge=1, le=65535, description="The port. `eddyrec up` takes another if it is in use.")
+    read_keys: Keys = Field(default=(), repr=False, description="Keys that may read lists, items and metrics.")
+    write_keys: Keys = Field(default=(), repr=False, description="Keys that may send events, items, users and logins.")
+    admin_keys: Keys = Field(default=(), repr=False, description="Keys that may do all, also export and erase users.")
+
+    _split_keys = field_validator("read_keys", "write_keys", "admin_keys", mode="before")(_split_commas)
+
+    @property
+    def url(self) -> str:
+        """Where this machine reaches the server."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
+
+
 class Settings(BaseSettings):
     """Where the servers are, and how the pipeline runs."""
 
@@ -148,6 +169,7 @@ class Settings(BaseSettings):
     resume_after_loss: bool = Field(
         default=False, description="Go on, instead of stopping, when Kafka no longer has events that were never read."
     )
+    http: HttpSettings = HttpSettings()
     model: ModelConfig = ModelConfig()
 
     _split_topics = field_validator("topics", mode="before")(_split_commas)

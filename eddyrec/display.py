@@ -12,7 +12,7 @@ from rich.table import Table
 
 if TYPE_CHECKING:
     from eddyrec.config import Settings
-    from eddyrec.listing import Recommendation
+    from eddyrec.listing import ClickThrough, Listing
     from eddyrec.models.splitting.model import Split
     from eddyrec.models.symbolic.words import Level
     from eddyrec.state.versions import Version
@@ -50,19 +50,31 @@ def as_json(value: object) -> None:
 def serving(settings: "Settings") -> None:
     out.print(
         f"eddyrec is up. Ctrl-C stops it; the data stays.\n"
+        f"  HTTP   {settings.http.url}  (described at /openapi.json)\n"
         f"  Kafka  {settings.kafka}  (publish to {', '.join([f'{settings.prefix}.events', *settings.topics])})\n"
         f"  Redis  {settings.redis}  (GET {settings.prefix}:recs:<user>, else {settings.prefix}:trending)",
         soft_wrap=True,
     )
 
 
-def recommendations(found: Sequence["Recommendation"]) -> None:
+def recommendations(found: "Listing") -> None:
     if not found:
-        err.print("Nothing to recommend yet: there are no items that this user has not seen.")
+        err.print("Nothing to recommend yet: no item is left that is unseen and passes the rules.")
         return
     shown = table("#", "item", "score", "reason", right=(0, 2))
     for place, own in enumerate(found, 1):
         shown.add_row(str(place), plain(own.item), f"{own.score:.3f}", plain(own.reason))
+    out.print(shown, f"List {found.id}" + (f", falling back on {found.fallback}." if found.fallback else "."), sep="\n")
+
+
+def click_through(found: Sequence["ClickThrough"]) -> None:
+    if not found:
+        err.print("No event has named a list yet. Send impressions and clicks with the list's id as `list`.")
+        return
+    shown = table("kind", "model version", "impressions", "clicks", "rate", right=(1, 2, 3, 4))
+    for own in found:
+        rate = "" if own.rate is None else f"{own.rate:.2%}"
+        shown.add_row(own.kind, str(own.version), f"{own.impressions:,}", f"{own.clicks:,}", rate)
     out.print(shown)
 
 

@@ -2,6 +2,8 @@
 
 import enum
 
+SERVE = "serve"  # not a stage, but started and supervised like one
+
 
 class Role(enum.StrEnum):
     ROUTE = "route"

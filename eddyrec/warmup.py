@@ -8,8 +8,12 @@ from eddyrec.config import FieldNames, ModelConfig
 from eddyrec.inputs.events import check
 from eddyrec.inputs.items import read_users
 from eddyrec.inputs.records import decoder_for, read_records
+from eddyrec.inputs.requests import request_of
 from eddyrec.models.ensemble import Ensemble
-from eddyrec.roles import Role
+from eddyrec.models.scorers import Predictor
+from eddyrec.roles import SERVE, Role
+from eddyrec.serving.compute import Source, compute
+from eddyrec.serving.rules import Index
 from eddyrec.stages.accounts import obey
 from eddyrec.stages.catalogue import revise
 from eddyrec.stages.learn import learn
@@ -39,8 +43,20 @@ def warm_up(config: ModelConfig, role: str = Role.RANK, fitted: dict[str, Any] |
         return
     ensemble = Ensemble(config)
     ensemble.memory.fitted = fitted or {}
-    ensemble.catalogue.update(revise([{"item": n, "kind": n % 3} for n in range(23)]).updates)
+    ensemble.catalogue.update((revised := revise([{"item": n, "kind": n % 3} for n in range(23)])).updates)
     learn(ensemble, profiled.lessons, lambda ranks, learned: None)
     ensemble.catalogue.update(revise([{"item": "new", "kind": 0}]).updates)
     for some in (NOBODY, users.read(["0"]), users.read(["0", "1"])):
         rank(ensemble, some, 3, 0)
+    if role == SERVE:
+        rules: dict[str, Any] = {"filter": {"kind": {"min": 0, "none": [2]}}, "cap": {"kind": 1}, "exclude": ["3"]}
+        requests = [
+            request_of("user", 3, user=0, context={"a": 1}, boost=[{"filter": {"kind": 1}, "factor": 2}], **rules),
+            request_of("session", 3, items=[1, 2]),
+            request_of("rerank", 3, user=1, items=[1, 2]),
+            *(request_of("similar", 3, items=[item]) for item in (1, "new")),
+        ]
+        if ensemble.has(Predictor):
+            requests += [request_of("ratings", 0, user=0, items=[1], context=own) for own in ({"a": 1}, None)]
+        index = Index(ensemble, lambda item_ids: list(map(revised.records.get, item_ids)))
+        compute(Source(index, users.read, 0, 0), requests)

@@ -1,6 +1,7 @@
 """Made-up logs with known answers, and ways to look inside a system."""
 
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -17,6 +18,7 @@ from eddyrec.inputs.frames import read_frame
 from eddyrec.local.processes import Supervisor
 from eddyrec.local.workers import start_workers
 from eddyrec.models.splitting.counters import ItemCounters
+from eddyrec.roles import Role
 from eddyrec.state.checkpoints import StoredModel
 from eddyrec.state.keys import Keys
 from eddyrec.state.shards import Shards
@@ -24,7 +26,9 @@ from eddyrec.state.users import user_state
 from eddyrec.streams.backlog import Chunk
 
 START = 1_700_000_000
+END = START + 60 * 4799  # of `tribes()`
 KINDS = "abcd"
+KEYS = {right: f"{right}-key-for-the-tests" for right in ("read", "write", "admin")}
 
 
 def tribes(users=400, each=12, items=30, seed=0, rated=False):
@@ -149,6 +153,18 @@ def items_of(found):
     return [own.item for own in found]
 
 
+def kinds(found):
+    return "".join(item[0] for item in items_of(found))
+
+
+def act(user, items, ts=END + 60, **fields):
+    return [{"user": user, "item": item, "ts": ts + n, **fields} for n, item in enumerate(items)]
+
+
+def taught(api, events):
+    api.learn(events, **{"wait": True} if isinstance(api, Client) else {})
+
+
 def states(stored):
     return [user_state(*own, window_days=7).tobytes() for own in zip(stored.profiles, stored.archives, strict=True)]
 
@@ -158,9 +174,12 @@ def histograms(recommender):
 
 
 @contextmanager
-def working(settings):
+def working(settings, roles=Role):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        http = settings.http.model_copy(update={"port": probe.getsockname()[1]})
+    settings = settings.model_copy(update={"http": http})
     with Supervisor() as supervisor, Client(settings=settings) as client:
-        start_workers(supervisor, settings)
+        start_workers(supervisor, settings, roles)
         yield supervisor, client
 
 

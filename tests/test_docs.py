@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from eddyrec import ModelConfig, Settings
+from eddyrec.config import HttpSettings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -31,6 +32,12 @@ type_weights = {{ view = 0.5, refund = -2 }}
 
 {}
 
+## HTTP
+
+These go under `[http]`. A key has 16 or more ASCII characters, and no comma or space.
+
+{}
+
 ## Model
 
 These go under `[model]`, or straight to `Recommender(...)`.
@@ -42,12 +49,12 @@ These go under `[model]`, or straight to `Recommender(...)`.
 def settings_page():
     def table(kind):
         rows = ["| Name | Default | Meaning |", "|---|---|---|"]
-        for name, default in kind.model_construct().model_dump(mode="json", exclude={"model"}).items():
+        for name, default in kind.model_construct().model_dump(mode="json", exclude={"model", "http"}).items():
             shown = f"`{json.dumps(default)}`" if default not in (None, "", []) and name != "fields" else ""
             rows.append(f"| `{name}` | {shown} | {kind.model_fields[name].description} |")
         return "\n".join(rows)
 
-    return SETTINGS_PAGE.format(table(Settings), table(ModelConfig))
+    return SETTINGS_PAGE.format(table(Settings), table(HttpSettings), table(ModelConfig))
 
 
 def test_the_settings_page_is_current():

@@ -6,10 +6,9 @@ import pytest
 
 from eddyrec import Recommender
 from eddyrec.errors import InputError, StateError
-from tests.support import KINDS, START, items_of, messy, tribe_items, tribes
+from tests.support import END, KINDS, START, act, items_of, kinds, messy, tribe_items, tribes
 
 LOG = tribes().drop(columns="region")
-END = int(LOG["ts"].max())
 
 
 @pytest.fixture(scope="module")
@@ -23,14 +22,6 @@ def saved(tmp_path_factory):
 @pytest.fixture
 def recommender(saved):
     return Recommender.load(saved)
-
-
-def kinds(found):
-    return "".join(item[0] for item in items_of(found))
-
-
-def act(user, items, ts=END + 60, **fields):
-    return [{"user": user, "item": item, "ts": ts + n, **fields} for n, item in enumerate(items)]
 
 
 def test_users_with_opposite_tastes_get_their_own_lists_despite_a_bestseller(recommender):

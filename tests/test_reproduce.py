@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from eddyrec.cli import Paper, app
+from eddyrec.cli import app
+from eddyrec.cli.models import Paper
 from eddyrec.errors import InputError
 from eddyrec.reproduce import data
 

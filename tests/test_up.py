@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import closing, contextmanager
 
+import httpx
 import psutil
 import pytest
 
@@ -38,11 +39,13 @@ def settled(client):
         return None
 
 
+@pytest.mark.servers
 def test_servers_are_revived_ctrl_c_leaves_nothing_and_a_restart_keeps_all(tmp_path):
     folder, log = tmp_path / "a folder", messy(3000)
     with up(folder) as parent, Client(folder) as client:
         endpoints = json.loads((folder / "endpoints.json").read_text())
         assert endpoints["kafka"].startswith("127.0.0.1:")
+        assert httpx.get(f"{endpoints['http']}/v1/trending", trust_env=False).json()["items"] == []
         listening = {
             own.laddr.ip for child in parent.children() for own in child.net_connections() if own.status == "LISTEN"
         }
@@ -57,7 +60,7 @@ def test_servers_are_revived_ctrl_c_leaves_nothing_and_a_restart_keeps_all(tmp_p
         eventually(lambda: settled(client), 120)
         client.learn(log[1000:2000])
         before, children = client.wait(), parent.children(recursive=True)
-        assert len(children) == 7
+        assert len(children) == 8
         os.killpg(parent.pid, signal.SIGINT)
         parent.wait(60)
         assert not any(child.is_running() for child in children)

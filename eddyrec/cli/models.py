@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from eddyrec.cli.options import AsJson, Config, Folder, Html, open_client
+from eddyrec.cli.options import AsJson, Config, Folder, Html, User, open_client
 from eddyrec.errors import InputError
 
 app = typer.Typer()
@@ -19,7 +19,7 @@ Paper = enum.StrEnum("Paper", ["windows", "splitting", "ensemble", "symbolic", "
 
 @app.command()
 def profile(
-    user: Annotated[str, typer.Argument(help="A user's id.")],
+    user: User,
     as_json: AsJson = False,
     folder: Folder = None,
     config: Config = None,

@@ -24,6 +24,7 @@ Folder = Annotated[
     Path | None, typer.Option("--dir", file_okay=False, help="The folder of `eddyrec up`.  [default: .eddyrec]")
 ]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.  [default: eddyrec.toml, if there is one]")]
+User = Annotated[str, typer.Argument(help="A user's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -6,14 +6,14 @@ import typer
 
 from eddyrec.cli.options import Config, Folder
 from eddyrec.errors import InputError
-from eddyrec.roles import Role
+from eddyrec.roles import SERVE, Role
 
 app = typer.Typer()
 
 
 @app.command()
 def up(folder: Folder = None, config: Config = None) -> None:
-    """Run Kafka, Redis and the workers on this machine, until Ctrl-C."""
+    """Run Kafka, Redis, the workers and the HTTP API on this machine, until Ctrl-C."""
     from eddyrec import display
     from eddyrec.config import DEFAULT_DIR, read_settings
     from eddyrec.local.system import running
@@ -38,6 +38,26 @@ def worker(
     with Supervisor() as supervisor:
         start_workers(supervisor, find_system(folder, config), roles)
         print(f"Running: {', '.join(roles)}.", flush=True)
+        supervisor.run()
+
+
+@app.command()
+def serve(
+    host: Annotated[str | None, typer.Option(help="Any but loopback needs a key.  [default: 127.0.0.1]")] = None,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="[default: 8420]")] = None,
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
+    """Serve the HTTP API on your own Kafka and Redis, restarting it if it dies."""
+    from eddyrec.config import find_system
+    from eddyrec.local.processes import Supervisor
+    from eddyrec.local.workers import start_workers
+
+    settings = find_system(folder, config)
+    http = settings.http.model_copy(update={"host": host or settings.http.host, "port": port or settings.http.port})
+    with Supervisor() as supervisor:
+        start_workers(supervisor, settings.model_copy(update={"http": http}), [SERVE])
+        print(f"Serving {http.url}", flush=True)
         supervisor.run()
 
 

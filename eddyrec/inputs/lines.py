@@ -29,10 +29,14 @@ def of_events(table: Any, day_first: bool | None = None) -> Lines:
     return of_columns(frames.read_frame(table, day_first))
 
 
-def of_columns(columns: Columns) -> Lines:
-    """Events in time order. Those with no time come last, a millisecond apart, ending now."""
+def of_columns(columns: Columns, parts: Sequence[int] = ()) -> Lines:
+    """Events in time order. Those with no time come last, a millisecond apart, ending now.
+
+    `parts` has the sizes of runs that came from different senders. Each of those ends now.
+    """
     size, now_s = len(columns.user), time.time()
-    events, refusals = check(columns, now_s * 1000 - np.arange(size)[::-1], now_s)
+    ages_ms = np.cumsum(parts := parts or [size]).repeat(parts) - 1 - np.arange(size)
+    events, refusals = check(columns, now_s * 1000 - ages_ms, now_s)
     order = np.argsort(milliseconds(columns.ts), kind="stable")
 
     def lines() -> Iterator[bytes]:

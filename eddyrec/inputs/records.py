@@ -18,8 +18,12 @@ _STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _BYTE_ORDER_MARK = "\ufeff".encode()
 
+ENTRIES = msgspec.json.Decoder(dict[str, Any])  # of items and users
+
 
 class Event(msgspec.Struct, omit_defaults=True, gc=False):
+    """Only `user` and `item` are required."""
+
     user: str | int | None = None
     item: str | int | None = None
     type: str | None = None

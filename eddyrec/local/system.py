@@ -1,6 +1,7 @@
 """`eddyrec up`: servers and workers in one folder."""
 
 import json
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from eddyrec.errors import InputError
 from eddyrec.local.processes import Supervisor
 from eddyrec.local.servers import Servers
 from eddyrec.local.workers import start_workers
+from eddyrec.roles import SERVE, Role
 
 
 @contextmanager
@@ -29,13 +31,25 @@ def running(folder: Path, settings: Settings) -> Iterator[tuple[Supervisor, Sett
         servers = Servers(folder, supervisor)
         err.print("Starting Kafka and Redis.")
         servers.wait()
-        settings = settings.model_copy(update={"kafka": servers.kafka, "redis": servers.redis})
-        start_workers(supervisor, settings)
-        shared = settings.model_dump(mode="json", exclude={"kafka", "redis"})
+        http = settings.http.model_copy(update={"port": _free(settings.http.port)})
+        settings = settings.model_copy(update={"kafka": servers.kafka, "redis": servers.redis, "http": http})
+        start_workers(supervisor, settings, [*Role, SERVE])
+        found = {"kafka": servers.kafka, "redis": servers.redis, "http": http.url}
+        shared = settings.model_dump(mode="json", exclude=set(found))
         draft = endpoints.with_suffix(".tmp")
-        draft.write_text(json.dumps({"kafka": servers.kafka, "redis": servers.redis, "settings": shared}, indent=2))
+        draft.write_text(json.dumps(found | {"settings": shared}, indent=2))
         draft.replace(endpoints)
         try:
             yield supervisor, settings
         finally:
             endpoints.unlink(missing_ok=True)
+
+
+def _free(port: int) -> int:
+    """`port`, or another if it is in use."""
+    try:
+        probe = socket.create_server(("127.0.0.1", port))
+    except OSError:
+        probe = socket.create_server(("127.0.0.1", 0))
+    with probe:
+        return int(probe.getsockname()[1])

@@ -10,9 +10,10 @@ from pathlib import Path
 from eddyrec.config import Settings
 from eddyrec.display import err
 from eddyrec.local.processes import Child, Supervisor
-from eddyrec.roles import Role
+from eddyrec.roles import SERVE, Role
 from eddyrec.state.connection import connect, prepare
 from eddyrec.streams.topics import Admin, Topics
+from eddyrec.web.access import Access
 
 _THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
 _MAX_TRAINING_THREADS = 4  # the networks are too small for more
@@ -32,6 +33,8 @@ def worker(role: str, settings: Settings, ready_file: Path) -> Child:
 
 def start_workers(supervisor: Supervisor, settings: Settings, roles: Iterable[str] = Role) -> None:
     """Check the servers, start a worker for each role, and wait until all have joined their groups."""
+    if SERVE in (roles := list(roles)):
+        Access(settings.http)
     with closing(connect(settings.redis)) as client, closing(Admin(settings.kafka)) as admin:
         prepare(client, settings)
         admin.create(Topics(settings))

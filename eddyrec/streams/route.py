@@ -4,14 +4,13 @@ import re
 import time
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from eddyrec.config import FieldNames, Settings
 from eddyrec.errors import InputError
 from eddyrec.inputs.events import Refusals, accepted, check
 from eddyrec.inputs.items import read_users
-from eddyrec.inputs.records import decoder_for, parse, read_records
+from eddyrec.inputs.records import ENTRIES, decoder_for, parse, read_records
 from eddyrec.stages.catalogue import revise
 from eddyrec.state.connection import Redis
 from eddyrec.state.heads import Writes
@@ -25,7 +24,6 @@ _FILE_PLACE = re.compile(rb"(\d{1,19}):(\d{1,15})")
 _PLACE = np.dtype([(name, "i8") for name in ("partition", "offset", "index", "ts", "batched", "file", "line")])
 _LAPSE_S = 0.25
 _NO_HEADERS: dict[str, bytes | None] = {}
-_ENTRIES = msgspec.json.Decoder(dict[str, Any])
 
 
 class _Lines:
@@ -146,7 +144,7 @@ class Route(FencedStage):
         entries, undecoded, own_name = [], {}, getattr(self.settings.fields, field)
         for text, batched in zip(lines.texts, lines.batched, strict=True):
             try:
-                entries.append(entry := parse(text, _ENTRIES))
+                entries.append(entry := parse(text, ENTRIES))
                 if not batched and own_name in entry:
                     entry[field] = entry.pop(own_name)
             except InputError as error:

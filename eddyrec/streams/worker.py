@@ -21,7 +21,7 @@ from kafka.errors import KafkaError as AdminError
 
 from eddyrec.config import Settings
 from eddyrec.errors import EXIT_FOR_GOOD, EddyrecError, InputError, StateError
-from eddyrec.roles import Role
+from eddyrec.roles import SERVE, Role
 from eddyrec.state.connection import Redis, connect, prepare
 from eddyrec.streams import adapter
 from eddyrec.streams.learn import Learn
@@ -44,7 +44,11 @@ def _work(role: str, settings: Settings, ready_file: Path) -> None:
             ready_file.touch()
 
     prepare(client := connect(settings.redis), settings)
-    if role == Role.TRAIN:
+    if role == SERVE:
+        from eddyrec.web.server import serve
+
+        serve(settings, ready)
+    elif role == Role.TRAIN:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         ready()
         with suppress(KeyboardInterrupt):

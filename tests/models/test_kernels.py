@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from eddyrec import ModelConfig, Recommender
 from eddyrec.models import conditions, popularity, ranker
-from eddyrec.models.arrays import Ragged, starts_of
-from eddyrec.models.base import TASTE, Feature, Offer
+from eddyrec.models.arrays import HIDDEN, Ragged, starts_of
+from eddyrec.models.base import TASTE, Feature, Offer, Scope
 from eddyrec.models.candidates import choose, top
 from eddyrec.models.clock import Clock
 from eddyrec.models.slots import add_shares, bump, slots_dtype
@@ -40,9 +40,11 @@ def test_a_scored_offer_gives_the_best_unseen_sums(seed, quota, levels):
     rng = np.random.default_rng(seed)
     items, scores = rng.integers(0, 60, 150).astype(np.int32), rng.integers(0, levels, 150).astype(np.float32)
     seen, hidden, marks = np.zeros(10, TASTE), rng.random(60) < 0.1, np.zeros(60, np.int32)
-    seen["item"] = np.arange(10)
+    seen["item"], seen["barred"] = np.arange(10), True
     offer = Offer(items, np.array([0]), np.array([150]), quota, scores)
-    chosen, sources = choose([(2, offer)], Ragged(seen, starts_of([10])), hidden, 1, marks)
+    chosen, sources = choose(
+        [(2, offer)], Ragged(seen, starts_of([10])), hidden * HIDDEN, Scope.at(np.zeros(1, int)), 1, marks
+    )
     sums = pd.Series(scores).groupby(items).sum().drop([*range(10), *np.flatnonzero(hidden)], errors="ignore")
     assert sorted(sums[chosen.values]) == sorted(sums.nlargest(quota))
     assert set(sources) == {4}

@@ -1,0 +1,1 @@
+"""`eddyrec serve`: the HTTP API, as a thin caller of `Client`."""

@@ -1,0 +1,72 @@
+"""What the routes call: a `Client`, with the frequent work shared among requests and kept off the event loop."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from eddyrec.client import Client
+from eddyrec.config import FieldNames
+from eddyrec.inputs import frames, lines
+from eddyrec.inputs.records import decoder_for, read_records
+from eddyrec.inputs.requests import Request
+from eddyrec.listing import Listing
+from eddyrec.streams.topics import Partition
+from eddyrec.web.batching import Batcher
+
+Sent = tuple[dict[Partition, int], list[str]]  # the offsets after some events, and their users
+
+_EVENTS = decoder_for(FieldNames())
+_WAITING_THREADS = 64
+_IN_USE_S = 60
+_UNUSED_FOLLOW_S = 3
+
+
+class Service:
+    """Stored lists, computed lists and events have a thread each, so a slow one holds up only its own kind."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self._used_at = self._followed_at = 0.0
+        self._stored, self._computed = Batcher(client.read_stored), Batcher(client.compute, self._follow)
+        self._events = Batcher(self._publish)
+        self._waiters = ThreadPoolExecutor(_WAITING_THREADS)
+
+    def close(self) -> None:
+        for batcher in (self._stored, self._computed, self._events):
+            batcher.close()
+        self._waiters.shutdown(wait=False, cancel_futures=True)
+
+    async def answer(self, requests: Sequence[Request]) -> list[Listing]:
+        stored = await self._stored(requests) if any(own.may_be_stored for own in requests) else [None] * len(requests)
+        if rest := [own for own, found in zip(requests, stored, strict=True) if found is None]:
+            self._used_at = time.monotonic()
+        computed = iter(await self._computed(rest) if rest else ())
+        return [next(computed) if found is None else found for found in stored]
+
+    async def publish(self, records: list[bytes]) -> Sent:
+        """Returns once Kafka has all of these events. If any is bad, none is sent."""
+        return (await self._events([records]))[0]
+
+    async def waiting(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        """Do what waits for the workers. While they are stopped, that must not use up the threads of other calls."""
+        return await asyncio.get_running_loop().run_in_executor(self._waiters, work, *arguments)
+
+    def _publish(self, bodies: list[list[bytes]]) -> list[Sent]:
+        records = [record for body in bodies for record in body]
+        columns, undecoded = read_records(records, [_EVENTS] * len(records))
+        encoded = lines.of_columns(columns, list(map(len, bodies)))
+        frames.raise_first(encoded.refusals | undecoded)
+        offsets, users = self.client.publish(self.client.topics.events, encoded), iter(columns.user)
+        return [(offsets, [next(users) for _ in body]) for body in bodies]
+
+    def _follow(self) -> bool:
+        """Keep the replica current. One that nobody asks needs only to stay within reach of the checkpoints."""
+        now = time.monotonic()
+        if self._used_at + _IN_USE_S < now < self._followed_at + _UNUSED_FOLLOW_S:
+            return False
+        with self.client.replica() as replica:
+            more, self._followed_at = replica.follow(), now
+            replica.index.follow()
+        return more
