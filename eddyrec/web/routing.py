@@ -88,8 +88,9 @@ class Route:
             components.update(named)
             return own
 
-        def content(description: str, kind: Any) -> dict[str, Any]:
-            return {"description": description, "content": {_JSON: {"schema": schema(kind)}}}
+        def content(description: str, *kinds: Any) -> dict[str, Any]:
+            own = {"anyOf": list(map(schema, kinds))} if len(kinds) > 1 else schema(kinds[0])
+            return {"description": description, "content": {_JSON: {"schema": own}}}
 
         in_path = {"type": "string", "minLength": 1, "maxLength": MAX_ID_LENGTH}
         parameters = [
@@ -103,7 +104,7 @@ class Route:
             status: content(meaning, Problem) for status, meaning in (("4XX", "Refused."), ("503", "Try again."))
         }
         if self.method != "GET" and self.right != "read":
-            responses["202"] = content("Kafka has it, and it has not been seen to take effect.", self.returns | Problem)
+            responses["202"] = content("Kafka has it, and it has not been seen to take effect.", self.returns, Problem)
         described = {"parameters": parameters, "responses": responses}
         if self.body:
             described["requestBody"] = content("", self.body) | {"required": True}

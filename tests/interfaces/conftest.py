@@ -49,7 +49,8 @@ def stocked(tmp_path_factory):
 def api(request):
     if request.param == "recommender":
         return Recommender.load(request.getfixturevalue("stocked"))
-    return request.getfixturevalue("system")
+    (client := request.getfixturevalue("system")).wait()
+    return client
 
 
 @pytest.fixture

@@ -145,7 +145,7 @@ def test_a_bad_rule_is_named(api, rules, message):
 def test_an_item_often_shown_and_ignored_sinks_for_that_user_alone(api):
     taught(api, act("bored", ["b1"]) + act("other", ["b1"]))
     top = api.recommend("bored")[0].item
-    taught(api, act("bored", [top] * 8, type="impression"))
+    taught(api, [{"user": "bored", "item": top, "type": "impression"}] * 8)
     assert top not in items_of(api.recommend("bored"))
     assert top in items_of(api.recommend("other"))
     assert top in items_of(api.recommend("bored", k=100))

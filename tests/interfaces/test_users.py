@@ -75,7 +75,7 @@ def test_erasure_covers_the_user_their_visitors_and_late_events_but_not_a_return
 
 
 def test_an_erased_user_is_in_no_later_training_nor_in_a_saved_file(tmp_path):
-    recommender, log = Recommender(models=["default", "svdpp"]), tribes(users=8, rated=True)
+    recommender, log = Recommender(models=["default", "svd_plus_plus"]), tribes(users=8, rated=True)
     recommender.learn(log.replace({"user": {"u3": "private-person"}}))
     recommender.erase_user("private-person")
     recommender.save(tmp_path / "saved")
