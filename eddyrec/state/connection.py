@@ -1,15 +1,17 @@
 """Connects to Redis, and checks that it is fit to hold state."""
 
 import logging
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 import redis
-from redis.backoff import ExponentialBackoff
+from redis.backoff import ExponentialBackoff, NoBackoff
 from redis.retry import Retry
 
 from eddyrec.config import Settings
-from eddyrec.errors import StateError, UnavailableError
+from eddyrec.errors import InputError, StateError, UnavailableError
+from eddyrec.state.cluster import Cluster, primaries
 from eddyrec.state.formats import VERSIONS, check_version
 from eddyrec.state.keys import Keys
 
@@ -19,28 +21,63 @@ Redis = Any  # redis-py's annotations mix its blocking and awaitable clients
 
 
 def connect(url: str) -> Redis:
-    """A client that has answered a ping. It sends a command again if the reply is lost, so writes are idempotent."""
-    retry = Retry(ExponentialBackoff(cap=1, base=0.05), retries=4)
-    client = redis.Redis.from_url(url, retry=retry, socket_timeout=30, socket_connect_timeout=5, protocol=2)
+    """A client that has logged in. It sends a command again if the reply is lost, so writes are idempotent.
+
+    A Redis Cluster is recognised. Its URL may name several nodes, with commas between, of which one must answer.
+    """
+    faults = []
+    for place, own in _seeds(url).items():
+        try:
+            return _open(own)
+        except redis.RedisError as error:
+            faults.append(f"Cannot use Redis at {place}: {error}")
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The Redis URL has an option that cannot be used: {error}") from None
+    raise UnavailableError(" ".join(faults))
+
+
+def _seeds(url: str) -> dict[str, str]:
+    """Each address in `url`, with a URL of its own. What is wrong with a URL is said without quoting any of it."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        login, at, hosts = parts.netloc.rpartition("@")
+        if parts.scheme == "unix":
+            return {parts.path: url}
+        seeds = {host: parts._replace(netloc=login + at + host) for host in hosts.split(",")}
+        if "@" not in parts.path + parts.query + parts.fragment and all(own.port != 0 for own in seeds.values()):
+            return {host: own.geturl() for host, own in seeds.items()}
+    raise InputError(
+        "The Redis URL is not of the form redis://user:password@host:port/0. In a password, write characters such as "
+        "/ ? # @ and [ with percent signs, as %2F."
+    )
+
+
+def _open(url: str) -> Redis:
+    options: dict[str, Any] = {"socket_timeout": 30, "socket_connect_timeout": 5, "protocol": 2}
+    if url.startswith("rediss:"):
+        # The URL's own options win. Without any password for a key, OpenSSL would ask for one on the terminal.
+        options |= {"ssl_check_hostname": True, "ssl_password": ""}
+    client = redis.Redis.from_url(url, retry=Retry(ExponentialBackoff(cap=1, base=0.05), retries=4), **options)
     try:
-        client.ping()
-    except redis.RedisError as error:
-        place = urlsplit(url)
-        raise UnavailableError(
-            f"Cannot use Redis at {place.netloc.rpartition('@')[2] or place.path}: {error}"
-        ) from None
-    return client
+        greeting = client.execute_command("HELLO")  # which, unlike INFO, no ACL can forbid
+    except redis.ResponseError:  # a proxy
+        greeting = [client.ping()]
+    if b"cluster" not in (greeting.values() if isinstance(greeting, dict) else greeting):
+        return client
+    client.close()
+    return Cluster(url=url, retry=Retry(NoBackoff(), retries=0), **options)  # it has its own patience
 
 
 def prepare(client: Redis, settings: Settings) -> None:
     """Refuse a Redis that may evict state, or whose state was made under other fixed settings."""
-    info = client.info("memory") | client.info("persistence")
-    if info.get("maxmemory") and info.get("maxmemory_policy", "").startswith("allkeys"):
-        raise StateError(
-            f"This Redis evicts keys when it is full (maxmemory-policy {info['maxmemory_policy']}), which would lose "
-            "users' state. Set maxmemory-policy to noeviction."
-        )
-    if not info.get("aof_enabled"):
+    infos = [node.info("memory") | node.info("persistence") for node in primaries(client)]
+    for info in infos:
+        if info.get("maxmemory") and info.get("maxmemory_policy", "").startswith("allkeys"):
+            raise StateError(
+                f"This Redis evicts keys when it is full (maxmemory-policy {info['maxmemory_policy']}), which would "
+                "lose users' state. Set maxmemory-policy to noeviction."
+            )
+    if not all(info.get("aof_enabled") for info in infos):
         log.warning("Redis has no append-only file. After a restart, what it lost is replayed from Kafka.")
     fixed = {"format": VERSIONS["redis"], "shards": settings.shards, "window_days": settings.model.window_days}
     key, pipeline = Keys(settings.prefix).meta, client.pipeline()

@@ -2,15 +2,15 @@
 
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 
 import msgspec
 import numpy as np
-from redis import WatchError
 
 from eddyrec.errors import FencedError
+from eddyrec.state.cluster import by_slot
 from eddyrec.state.connection import Redis
 from eddyrec.state.keys import Keys
 
@@ -140,39 +140,37 @@ class Heads:
         """Write each head's progress with its hashes, if Redis is as the heads left it. A lost reply is harmless.
 
         This is WATCH and MULTI rather than a script, which holds Redis up four times as long over a large checkpoint.
+        On a cluster each slot has its own transaction, so a failure may leave some heads committed and others not.
+        That is as if they had different owners: a head's writes all lie in its own slot.
         """
-        if not commits:
-            return
-        for _try in range(_TRIES):
-            with suppress(WatchError):  # a head changed, or the connection broke; the next try finds out which
-                self._try_commit(commits)
-                for head, _ in commits:
-                    head.sequence += 1
-                return
-        raise _fenced(commits[0][0])
+        for together in by_slot(self._client, commits, lambda own: own[0].key):
+            attempt = partial(self._try_commit, together, iter(range(_TRIES)))
+            self._client.transaction(attempt, *(head.key for head, _ in together))
+            for head, _ in together:
+                head.sequence += 1
 
-    def _try_commit(self, commits: Sequence[tuple[Head, Writes]]) -> None:
-        with self._client.pipeline() as transaction:
-            transaction.watch(*(head.key for head, _ in commits))
-            checks = self._client.pipeline(transaction=False)
-            for head, _ in commits:
-                checks.hmget(head.key, ["token", "sequence"])
-            # Redis does not roll back, so a key of the wrong type must fail before the first write.
-            for key, fields in (own for _, writes in commits for own in writes.items() if own[1]):
-                checks.execute_command({Members: "SCARD", Scores: "ZCARD"}.get(type(fields), "HLEN"), key)
-            found = checks.execute()
-            if found[0] == [commits[0][0].token, b"%d" % (commits[0][0].sequence + 1)]:
-                return  # an earlier try went through
-            transaction.multi()
-            for (head, writes), fence in zip(commits, found, strict=False):
-                head.verify(*fence)
-                transaction.hset(
-                    head.key, items=["sequence", head.sequence + 1, "progress", msgspec.msgpack.encode(head.progress)]
-                )
-                for key, fields in writes.items():
-                    for command in _commands(key, fields):
-                        transaction.execute_command(*command)
-            transaction.execute()
+    def _try_commit(self, commits: Sequence[tuple[Head, Writes]], tries: Iterator[int], transaction: Redis) -> None:
+        """It is called again if a head changed or the connection broke, and then finds out which."""
+        checks = self._client.pipeline(transaction=False)
+        for head, _ in commits:
+            checks.hmget(head.key, ["token", "sequence"])
+        # Redis does not roll back, so a key of the wrong type must fail before the first write.
+        for key, fields in (own for _, writes in commits for own in writes.items() if own[1]):
+            checks.execute_command({Members: "SCARD", Scores: "ZCARD"}.get(type(fields), "HLEN"), key)
+        found = checks.execute()
+        if found[0] == [commits[0][0].token, b"%d" % (commits[0][0].sequence + 1)]:
+            return  # an earlier try went through
+        if next(tries, None) is None:
+            raise _fenced(commits[0][0])
+        transaction.multi()
+        for (head, writes), fence in zip(commits, found, strict=False):
+            head.verify(*fence)
+            transaction.hset(
+                head.key, items=["sequence", head.sequence + 1, "progress", msgspec.msgpack.encode(head.progress)]
+            )
+            for key, fields in writes.items():
+                for command in _commands(key, fields):
+                    transaction.execute_command(*command)
 
     def check(self, heads: Sequence[Head]) -> None:
         """Raise FencedError unless Redis is as these heads left it."""
@@ -183,13 +181,13 @@ class Heads:
             head.verify(*found)
 
     def read(self, keys: Iterable[str]) -> list[Progress]:
-        """The committed progress under each key, all at one instant."""
+        """The committed progress under each key: all at one instant, except on a cluster."""
         pipeline = self._client.pipeline()
         for key in keys:
             pipeline.hget(key, "progress")
         return [decode_progress(stored) for stored in pipeline.execute()]
 
     def read_learning(self, keys: Keys, shards: int) -> tuple[int, Progress]:
-        """How many events are in users' state, and the learner's progress, at one instant."""
+        """How many events are in users' state, and the learner's progress."""
         *profiles, learner = self.read([*(keys.shard(shard, "head") for shard in range(shards)), keys.model("head")])
         return sum(own.counts.get("applied", 0) for own in profiles), learner

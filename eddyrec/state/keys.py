@@ -1,8 +1,22 @@
 """The name of every Redis key. Keys that one commit writes share a hash tag."""
 
 from dataclasses import dataclass
+from functools import cache
+
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 STAMP_FIELD = "stamp"  # among the model's pages, and among the ledgers: changes whenever they do
+
+
+@cache
+def _tags() -> dict[int, int]:
+    """For each slot of a cluster, the lowest number that lies in it. Not every key can be another's hash tag."""
+    tags: dict[int, int] = {}
+    number = 0
+    while len(tags) < REDIS_CLUSTER_HASH_SLOTS:
+        tags.setdefault(key_slot(b"%d" % number), number)
+        number += 1
+    return tags
 
 
 @dataclass(frozen=True)
@@ -29,6 +43,10 @@ class Keys:
     def recs(self, user_id: str) -> str:
         return f"{self.prefix}:recs:{user_id}"
 
+    def ticket(self, user_id: str) -> str:
+        """On a cluster, who is about to write this user's list. It lies in the list's slot."""
+        return f"{self.prefix}:{{{_tags()[key_slot(self.recs(user_id).encode())]}}}:ticket:{user_id}"
+
     def route(self, topic: str, partition: int) -> str:
         """The head of one partition of an input topic."""
         return f"{self.prefix}:route:{topic}:{partition}"
@@ -38,7 +56,7 @@ class Keys:
         return f"{self.prefix}:{{{self.hidden}}}:{part}"
 
     def shard(self, shard: int, part: str) -> str:
-        """`part` is head, users, archives, accounts, links, clicks, dirty or refresh."""
+        """`part` is head, users, archives, accounts, links, clicks, dirty, refresh or ticket."""
         return f"{self.prefix}:{{shard{shard}}}:{part}"
 
     def model(self, part: str) -> str:

@@ -2,10 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
 
+from eddyrec.state import tickets
+from eddyrec.state.cluster import Cluster
 from eddyrec.state.connection import Redis
 from eddyrec.state.formats import VERSIONS, check_version
 from eddyrec.state.keys import STAMP_FIELD, Keys
@@ -69,14 +72,18 @@ class Lists:
 
     def write(self, by_shard: Mapping[int, Sequence[tuple[str, RankedList]]], now: float) -> None:
         """Store users' lists and clear their marks. A user with no state loses the list."""
+        encoded = {
+            shard: [(user_id, own.version, _encode(own, now) if own.version else b"") for user_id, own in lists]
+            for shard, lists in by_shard.items()
+        }
+        if isinstance(self._client, Cluster):
+            tickets.write_lists(self._client, self._keys, encoded)
+            return
         pipeline = self._client.pipeline(transaction=False)
-        for shard, lists in by_shard.items():
-            arguments: list[object] = []
-            for user_id, ranked in lists:
-                arguments += user_id, ranked.version, _encode(ranked, now) if ranked.version else b""
+        for shard, lists in encoded.items():
             keys = [self._keys.shard(shard, part) for part in ("dirty", "users")]
-            keys += [self._keys.recs(user_id) for user_id, _ in lists]
-            pipeline.eval(_WRITE, len(keys), *keys, *arguments)
+            keys += [self._keys.recs(user_id) for user_id, _, _ in lists]
+            pipeline.eval(_WRITE, len(keys), *keys, *chain.from_iterable(lists))
         pipeline.execute()
 
     def write_trending(self, ranked: RankedList, now: float) -> None:

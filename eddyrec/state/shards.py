@@ -78,7 +78,7 @@ class Shards:
         self._client, self._keys, self._shards = client, keys, shards
 
     def read(self, user_ids: Sequence[str]) -> StoredUsers:
-        """Each user's profile and archive, as of one instant."""
+        """Each user's profile and archive, those two as of one instant."""
         keys = keys_of(user_ids)
         groups = [(shard, own.tolist()) for shard, own in by_shard(keys, self._shards)]
         pipeline = self._client.pipeline()
