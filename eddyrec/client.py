@@ -248,7 +248,7 @@ class Client(Api):
         from eddyrec.streams.producer import Producer
 
         self._admin.create(self.topics)
-        return Producer(self.settings.kafka)
+        return Producer(self.settings)
 
     @cached_property
     def _redis(self) -> Redis:
@@ -256,4 +256,4 @@ class Client(Api):
 
     @cached_property
     def _admin(self) -> Admin:
-        return Admin(self.settings.kafka)
+        return Admin(self.settings)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, ValidationError, field_validator, model_v
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict, SettingsError
 
 from eddyrec.errors import InputError
+from eddyrec.security import KafkaSecurity
 
 DEFAULT_DIR = Path(".eddyrec")
 DEFAULT_FILE = Path("eddyrec.toml")
@@ -125,9 +126,12 @@ class FieldNames(BaseModel, frozen=True, extra="forbid"):
 class Settings(BaseSettings):
     """Where the servers are, and how the pipeline runs."""
 
-    model_config = SettingsConfigDict(env_prefix="EDDYREC_", env_nested_delimiter="__", frozen=True, extra="forbid")
+    model_config = SettingsConfigDict(
+        env_prefix="EDDYREC_", env_nested_delimiter="__", frozen=True, extra="forbid", hide_input_in_errors=True
+    )
 
     kafka: str = Field(default="", description="Bootstrap servers, as host:port with commas between.")
+    kafka_security: KafkaSecurity = Field(default=KafkaSecurity(), description="TLS and SASL for Kafka; see below.")
     redis: str = Field(default="", repr=False, description="Redis URL, such as redis://localhost:6379/0.")
     prefix: TopicName = Field(default="eddyrec", description="Start of every topic, consumer group and Redis key.")
     topics: Annotated[tuple[TopicName, ...], NoDecode] = Field(
@@ -158,6 +162,14 @@ class Settings(BaseSettings):
         if url and not url.startswith(("redis://", "rediss://", "unix://")):
             raise ValueError("must be a URL such as redis://localhost:6379/0")
         return url
+
+    def kafka_options(self) -> dict[str, Any]:
+        """What every client of kafka-python or aiokafka is made with."""
+        return {"bootstrap_servers": self.kafka, **self.kafka_security.options()}
+
+    def on_local(self, kafka: str, redis: str) -> Self:
+        """These settings with the servers of `eddyrec up`, which take no login."""
+        return self.model_copy(update={"kafka": kafka, "kafka_security": KafkaSecurity(), "redis": redis})
 
 
 def _overlay(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
@@ -207,4 +219,4 @@ def find_system(folder: Path | None = None, file: Path | None = None) -> Setting
             "with --dir, or set EDDYREC_KAFKA and EDDYREC_REDIS."
         )
     found = json.loads(endpoints.read_text(encoding="utf-8"))
-    return read_settings(file, found["settings"]).model_copy(update={"kafka": found["kafka"], "redis": found["redis"]})
+    return read_settings(file, found["settings"]).on_local(found["kafka"], found["redis"])

@@ -22,7 +22,9 @@ hypothesis_settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """When tests run in parallel, those with servers go one after another, so that they do not slow each other."""
     for item in items:
-        with_servers = "servers" in getattr(item, "fixturenames", ()) or item.path.name == "test_up.py"
+        with_servers = "servers" in getattr(item, "fixturenames", ()) or bool(
+            {"test_up.py", "deployments"} & {*item.path.parts}
+        )
         item.add_marker(pytest.mark.xdist_group("servers" if with_servers else "others"))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from eddyrec import ModelConfig, Settings
+from eddyrec.security import KafkaSecurity
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -31,6 +32,12 @@ type_weights = {{ view = 0.5, refund = -2 }}
 
 {}
 
+## Kafka security
+
+These go under `[kafka_security]`.
+
+{}
+
 ## Model
 
 These go under `[model]`, or straight to `Recommender(...)`.
@@ -43,11 +50,15 @@ def settings_page():
     def table(kind):
         rows = ["| Name | Default | Meaning |", "|---|---|---|"]
         for name, default in kind.model_construct().model_dump(mode="json", exclude={"model"}).items():
-            shown = f"`{json.dumps(default)}`" if default not in (None, "", []) and name != "fields" else ""
+            shown = (
+                f"`{json.dumps(default)}`"
+                if default not in (None, "", []) and not name.endswith(("fields", "security"))
+                else ""
+            )
             rows.append(f"| `{name}` | {shown} | {kind.model_fields[name].description} |")
         return "\n".join(rows)
 
-    return SETTINGS_PAGE.format(table(Settings), table(ModelConfig))
+    return SETTINGS_PAGE.format(table(Settings), table(KafkaSecurity), table(ModelConfig))
 
 
 def test_the_settings_page_is_current():

@@ -37,7 +37,7 @@ class Child:
     command: Sequence[str | Path]
     log_file: Path | None = None  # without one, it writes where we do
     folder: Path | None = None
-    stdin: bytes = b""
+    stdin: bytes = field(default=b"", repr=False)  # it may hold passwords
     environment: Mapping[str, str] = field(default_factory=dict)
     own_group: bool = False  # out of Ctrl-C's reach, so that it stops only after those that use it
     grace_s: float = 5

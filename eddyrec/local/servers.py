@@ -10,6 +10,7 @@ from pathlib import Path
 
 import redis
 
+from eddyrec.config import Settings
 from eddyrec.errors import UnavailableError
 from eddyrec.local import tools
 from eddyrec.local.processes import Child, Supervisor
@@ -45,7 +46,7 @@ class Servers:
 
     def __init__(self, folder: Path, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
-        redis_server, java, jars = tools.program("redis-server"), tools.program("java"), tools.kafka_jars()
+        redis_server, run_java = tools.program("redis-server"), java_for_kafka()
         ports = _ports(folder / "ports.json")
         self.kafka, self.redis = f"{_HOST}:{ports['kafka']}", f"redis://{_HOST}:{ports['redis']}/0"
         homes = {name: folder.resolve() / name for name in ("kafka", "redis")}
@@ -55,10 +56,9 @@ class Servers:
         options = ["--bind", _HOST, "--port", str(ports["redis"]), "--appendonly", "yes", "--save", ""]
         # Rewriting the append-only file takes a core, which shows in the lists' latency: do it seldom, and quickly.
         options += ["--auto-aof-rewrite-min-size", "2gb", "--rdbcompression", "no"]
-        self.redis_child = supervisor.start(_server("Redis", [redis_server, *options], homes["redis"]))
+        self.redis_child = supervisor.start(server_child("Redis", [redis_server, *options], homes["redis"]))
 
         (homes["kafka"] / "server.properties").write_text(_PROPERTIES.format(host=_HOST, **ports))
-        run_java: list[str | Path] = [java, *_JVM, "-cp", jars / "*"]
         if not (homes["kafka"] / "data" / "meta.properties").exists():
             cluster_id = "e" + base64.urlsafe_b64encode(uuid.uuid4().bytes).decode()[1:22]
             command = [*run_java, "kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", "server.properties"]
@@ -66,7 +66,7 @@ class Servers:
             if done.returncode:
                 raise UnavailableError(f"Kafka could not format {homes['kafka']}: {done.stdout}{done.stderr}")
         self.kafka_child = supervisor.start(
-            _server("Kafka", [*run_java, "kafka.Kafka", "server.properties"], homes["kafka"])
+            server_child("Kafka", [*run_java, "kafka.Kafka", "server.properties"], homes["kafka"])
         )
 
     def wait(self) -> None:
@@ -85,13 +85,18 @@ class Servers:
         host, _, port = self.kafka.partition(":")
         try:
             socket.create_connection((host, int(port)), timeout=1).close()
-            Admin(self.kafka).close()
+            Admin(Settings.model_construct(kafka=self.kafka)).close()
         except (OSError, UnavailableError):
             return False
         return True
 
 
-def _server(name: str, command: list[str | Path], home: Path) -> Child:
+def java_for_kafka() -> list[str | Path]:
+    """The start of a command that runs one of Kafka's classes."""
+    return [tools.program("java"), *_JVM, "-cp", tools.kafka_jars() / "*"]
+
+
+def server_child(name: str, command: list[str | Path], home: Path) -> Child:
     return Child(name, command, log_file=home / "log.txt", folder=home, own_group=True, grace_s=30)
 
 

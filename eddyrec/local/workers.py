@@ -11,6 +11,7 @@ from eddyrec.config import Settings
 from eddyrec.display import err
 from eddyrec.local.processes import Child, Supervisor
 from eddyrec.roles import Role
+from eddyrec.security import WITH_SECRETS
 from eddyrec.state.connection import connect, prepare
 from eddyrec.streams.topics import Admin, Topics
 
@@ -25,14 +26,14 @@ def worker(role: str, settings: Settings, ready_file: Path) -> Child:
     return Child(
         f"The {role} worker",
         command,
-        stdin=settings.model_dump_json().encode() + b"\n",
+        stdin=settings.model_dump_json(context=WITH_SECRETS).encode() + b"\n",
         environment=dict.fromkeys(_THREAD_VARIABLES, str(max(threads, 1))),
     )
 
 
 def start_workers(supervisor: Supervisor, settings: Settings, roles: Iterable[str] = Role) -> None:
     """Check the servers, start a worker for each role, and wait until all have joined their groups."""
-    with closing(connect(settings.redis)) as client, closing(Admin(settings.kafka)) as admin:
+    with closing(connect(settings.redis)) as client, closing(Admin(settings)) as admin:
         prepare(client, settings)
         admin.create(Topics(settings))
     with tempfile.TemporaryDirectory() as folder:

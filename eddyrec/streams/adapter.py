@@ -47,7 +47,7 @@ class Runner:
         self.offsets: dict[Partition, int] = {}
         self.polled_at = time.monotonic()
         self.producer = AIOKafkaProducer(
-            bootstrap_servers=stage.settings.kafka,
+            **stage.settings.kafka_options(),
             enable_idempotence=True,
             max_request_size=MAX_INTERNAL_RECORD_BYTES,
             max_batch_size=1_000_000,
@@ -238,12 +238,25 @@ class _App(faust.App):
         """There are no tables to keep on disk."""
 
 
+def _credentials(options: Mapping[str, Any]) -> Any:
+    """aiokafka's options in the form that Faust takes, only to turn them back."""
+    if "sasl_mechanism" not in options:
+        return options["ssl_context"] and faust.SSLCredentials(options["ssl_context"])
+    return faust.SASLCredentials(
+        username=options["sasl_plain_username"],
+        password=options["sasl_plain_password"],
+        mechanism=options["sasl_mechanism"],
+        ssl_context=options["ssl_context"],
+    )
+
+
 async def run(stage: Stage, group: str, on_ready: Callable[[], object], stop: asyncio.Event) -> None:
     """Run `stage` in the consumer group `group` until `stop` is set. Any failure is raised, before it is committed."""
     runner = Runner(stage)
     app = _App(
         group,
         broker=[f"kafka://{server.strip()}" for server in stage.settings.kafka.split(",")],
+        broker_credentials=_credentials(stage.settings.kafka_options()),
         loop=asyncio.get_running_loop(),
         web_enabled=False,
         topic_disable_leader=True,

@@ -6,6 +6,7 @@ from typing import Any
 from kafka import KafkaProducer
 from kafka.errors import KafkaError
 
+from eddyrec.config import Settings
 from eddyrec.errors import UnavailableError
 from eddyrec.streams.topics import Partition
 from eddyrec.streams.wire import BATCH_HEADER
@@ -17,9 +18,9 @@ _RECORDS_IN_FLIGHT = 16
 class Producer:
     """An idempotent kafka-python producer that returns once Kafka has everything."""
 
-    def __init__(self, servers: str) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._producer = KafkaProducer(
-            bootstrap_servers=servers, allow_auto_create_topics=False, metrics_enabled=False, max_block_ms=20_000
+            **settings.kafka_options(), allow_auto_create_topics=False, metrics_enabled=False, max_block_ms=20_000
         )
 
     def close(self) -> None:

@@ -6,14 +6,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
+from kafka import KafkaConsumer, TopicPartition
 from kafka.admin import OffsetSpec
-from kafka.errors import KafkaError, TopicAlreadyExistsError
+from kafka.errors import TopicAlreadyExistsError
 from kafka.protocol.consumer import IsolationLevel
 
 from eddyrec.config import Settings
 from eddyrec.errors import StateError, UnavailableError
 from eddyrec.state.keys import Keys
+from eddyrec.streams.login import open_admin
 
 MAX_INTERNAL_RECORD_BYTES = 8_000_000
 _EVENT_PARTITIONS = 4
@@ -62,14 +63,8 @@ class TopicFacts(NamedTuple):
 class Admin:
     """Blocking calls to the brokers."""
 
-    def __init__(self, servers: str) -> None:
-        self._options = {"bootstrap_servers": servers}
-        try:
-            self._client = KafkaAdminClient(
-                **self._options, bootstrap_timeout_ms=5000, request_timeout_ms=1000 * _TIMEOUT_S
-            )
-        except (KafkaError, OSError, ValueError) as error:
-            raise UnavailableError(f"Cannot reach Kafka at {servers}: {error}") from None
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._client = settings, open_admin(settings, _TIMEOUT_S)
 
     def close(self) -> None:
         self._client.close()
@@ -115,7 +110,8 @@ class Admin:
         ):
             return
         place, progress_at = TopicPartition(*partition), time.monotonic()
-        with closing(KafkaConsumer(**self._options, enable_auto_commit=False, fetch_max_wait_ms=20)) as consumer:
+        options = self._settings.kafka_options()
+        with closing(KafkaConsumer(**options, enable_auto_commit=False, fetch_max_wait_ms=20)) as consumer:
             consumer.assign([place])
             consumer.seek(place, start)
             while consumer.position(place) < end:

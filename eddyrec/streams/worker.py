@@ -55,7 +55,7 @@ def _work(role: str, settings: Settings, ready_file: Path) -> None:
 
 
 async def _consume(role: str, settings: Settings, client: Redis, ready: Callable[[], None]) -> None:
-    admin = Admin(settings.kafka)
+    admin = Admin(settings)
     admin.create(Topics(settings))
     warm_up(settings.model, role)
     stage = STAGES[role](settings, client, admin)

@@ -33,7 +33,7 @@ def assert_counts(status, log, rejected):
 def test_crashes_between_sending_and_committing_double_nothing(new_settings, redis, seed):
     """Each stage often dies after Kafka has its output, and its successor cuts the batches elsewhere."""
     settings, log, rng = new_settings(shards=2), messy(1500, seed), random.Random(seed)
-    with closing(Admin(settings.kafka)) as admin, Client(settings=settings) as client:
+    with closing(Admin(settings)) as admin, Client(settings=settings) as client:
         admin.create(client.topics)
         publish(settings.kafka, client.topics.events, [BAD, *as_json(log), BAD], key=str)
         crashes = 0
@@ -111,7 +111,7 @@ def test_state_that_redis_loses_is_replayed_from_kafka(new_settings, redis):
 def test_lost_records_stop_the_stage_until_the_loss_is_accepted(new_settings, redis, loss, message):
     settings = new_settings()
     topics, other = Topics(settings), AdminClient({"bootstrap.servers": settings.kafka})
-    with closing(Admin(settings.kafka)) as admin:
+    with closing(Admin(settings)) as admin:
         admin.create(topics)
         Route(settings, redis, admin).own({(topics.items, 0)})
         publish(settings.kafka, topics.items, [b'{"item":1}'] * 5)

@@ -39,7 +39,7 @@ PAPERS += ["knn_cb", "autoencoder", "content_autoencoder"]
 def every_model(new_settings, redis):
     """One stream teaches and trains them all. The stages are driven by hand, and start afresh from Redis each time."""
     settings = new_settings(shards=1, model={"models": PAPERS, "train_events": 1000, "train_passes": 10})
-    with closing(Admin(settings.kafka)) as admin, Client(settings=settings) as client:
+    with closing(Admin(settings)) as admin, Client(settings=settings) as client:
 
         def flow(log):
             publish(settings.kafka, client.topics.events, as_json(log))

@@ -1,0 +1,75 @@
+"""The first connection to Kafka, and why it failed. Every use of kafka-python's inner classes is in this module.
+
+Left alone, kafka-python tries a wrong password until its time is up, reports only the timeout, and leaves a thread.
+"""
+
+from typing import Any
+
+from kafka import KafkaAdminClient
+from kafka.errors import (
+    IllegalSaslStateError,
+    KafkaError,
+    KafkaTimeoutError,
+    SaslAuthenticationFailedError,
+    UnsupportedSaslMechanismError,
+)
+from kafka.net.compat import KafkaNetClient
+from kafka.net.manager import KafkaConnectionManager
+from kafka.net.selector import NetworkSelector
+
+from eddyrec.config import Settings
+from eddyrec.errors import UnavailableError
+
+_BOOTSTRAP_MS = 5000
+
+
+def _refusal(error: Exception) -> str | None:
+    """What is wrong, if trying again cannot help."""
+    if isinstance(error, SaslAuthenticationFailedError):
+        return "it refused the user name or password in kafka_security"
+    if isinstance(error, UnsupportedSaslMechanismError | IllegalSaslStateError):
+        return "it does not offer the SASL mechanism in kafka_security"
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return "its certificate is not trusted. Check kafka_security.ca_file and the host name"
+    if "ALERT" in str(error) and ("CERTIFICATE" in str(error) or "UNKNOWN_CA" in str(error)):
+        return "it wants a client certificate that it trusts, in kafka_security.cert_file"
+    return None
+
+
+class _Connections(KafkaConnectionManager):
+    fault: Exception | None = None  # what ended the latest attempt to connect at the start
+
+    def get_connection(self, *arguments: Any, **options: Any) -> Any:
+        if self.bootstrapped:
+            return super().get_connection(*arguments, **options)
+        if self.fault and _refusal(self.fault):
+            raise self.fault
+        connection = super().get_connection(*arguments, **options)
+        connection.close_future.add_errback(lambda error: setattr(self, "fault", error))
+        return connection
+
+
+def open_admin(settings: Settings, timeout_s: float) -> KafkaAdminClient:
+    """An admin client that has logged in. Open one before any other client: theirs do not say why they failed."""
+    made: list[tuple[NetworkSelector, _Connections]] = []
+
+    def make(**options: Any) -> KafkaNetClient:
+        made.append((selector := NetworkSelector(**options), _Connections(selector, **options)))
+        return KafkaNetClient(*made[0], **options)
+
+    options = settings.kafka_options() | {"bootstrap_timeout_ms": _BOOTSTRAP_MS, "request_timeout_ms": 1000 * timeout_s}
+    try:
+        return KafkaAdminClient(**options, kafka_client=make)
+    except (KafkaError, OSError, ValueError) as error:
+        fault: Exception = error
+        for selector, connections in made:
+            if isinstance(error, KafkaTimeoutError):
+                fault = connections.fault or error
+            connections.close()
+            selector.close()
+    if reason := _refusal(fault):
+        raise UnavailableError(f"Cannot use Kafka at {settings.kafka}: {reason}. ({fault})")
+    raise UnavailableError(
+        f"Cannot reach Kafka at {settings.kafka} over {options['security_protocol']}: {fault}. If it is running, "
+        "check that kafka_security has the TLS, client certificate and login that it asks for."
+    )
