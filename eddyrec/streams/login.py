@@ -48,6 +48,24 @@ class _Connections(KafkaConnectionManager):
         connection.close_future.add_errback(lambda error: setattr(self, "fault", error))
         return connection
 
+    async def _build_transport(self, *arguments: Any, **options: Any) -> Any:
+        """A broker refuses and hangs up at once. kafka-python drops what it reads together with the hanging up."""
+        transport = await super()._build_transport(*arguments, **options)
+        receive = transport._sock_recv
+
+        def data_first() -> tuple[bytes, Exception | None]:
+            data, error = receive()
+            return data, None if data else error  # the next read meets the end again
+
+        if not self.bootstrapped:
+            transport._sock_recv = data_first
+        return transport
+
+
+def known_brokers(admin: KafkaAdminClient) -> int:
+    """How many were up when it last heard. This sends nothing."""
+    return len(admin._manager.cluster.brokers())
+
 
 def open_admin(settings: Settings, timeout_s: float) -> KafkaAdminClient:
     """An admin client that has logged in. Open one before any other client: theirs do not say why they failed."""

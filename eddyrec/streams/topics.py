@@ -2,26 +2,38 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from kafka import KafkaConsumer, TopicPartition
 from kafka.admin import OffsetSpec
-from kafka.errors import TopicAlreadyExistsError
+from kafka.errors import (
+    InvalidTopicError,
+    NoError,
+    RetriableError,
+    TopicAlreadyExistsError,
+    UnknownBrokerIdError,
+    for_code,
+)
 from kafka.protocol.consumer import IsolationLevel
 
 from eddyrec.config import Settings
-from eddyrec.errors import StateError, UnavailableError
+from eddyrec.errors import InputError, StateError, UnavailableError
 from eddyrec.state.keys import Keys
-from eddyrec.streams.login import open_admin
+from eddyrec.streams.login import known_brokers, open_admin
 
 MAX_INTERNAL_RECORD_BYTES = 8_000_000
 _EVENT_PARTITIONS = 4
 _DAY_MS = 86_400_000
 _TIMEOUT_S = 20
+_PAUSE_S = 0.2
+_REPLICAS = 3
+_IN_SYNC = "min.insync.replicas"
 
 Partition = tuple[str, int]
+T = TypeVar("T")
 
 logging.getLogger("kafka").addHandler(logging.NullHandler())
 
@@ -65,36 +77,66 @@ class Admin:
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._client = settings, open_admin(settings, _TIMEOUT_S)
+        self._several = known_brokers(self._client) > 1
 
     def close(self) -> None:
         self._client.close()
 
     def describe(self, topics: Iterable[str]) -> dict[str, TopicFacts]:
         """Those of `topics` that exist."""
+        names = list(topics)
         return {
             topic["name"]: TopicFacts(str(topic.get("topic_id") or ""), len(topic["partitions"]))
-            for topic in self._client.describe_topics(list(topics))
+            for topic in self._ask(lambda: self._client.describe_topics(names))
             if not topic["error_code"]
         }
 
     def create(self, topics: Topics) -> None:
-        """Create the topics that are missing, with the brokers' default replication."""
+        """Create the topics that are missing, so that they outlive a broker if there are several."""
         existing = self.describe(topics.layout)
-        for name, (partitions, configs) in topics.layout.items():
-            if name not in existing:
-                options = {"num_partitions": partitions, "configs": {key: str(value) for key, value in configs.items()}}
-                try:
-                    self._client.create_topics({name: options})
-                except TopicAlreadyExistsError:
-                    continue  # another worker was quicker
-            elif name in (topics.by_user, topics.changed) and existing[name].partitions != partitions:
+        for name, facts in existing.items():
+            if name in (topics.by_user, topics.changed) and facts.partitions != (wanted := topics.layout[name][0]):
                 raise StateError(
-                    f"The topic {name} has {existing[name].partitions} partitions, but the settings need {partitions}. "
+                    f"The topic {name} has {facts.partitions} partitions, but the settings need {wanted}. "
                     "Set `shards` as it was at first, or start afresh under another prefix."
                 )
-            elif name in (topics.items, topics.lessons, topics.erased) and existing[name].partitions != 1:
+            if name in (topics.items, topics.lessons, topics.erased) and facts.partitions != 1:
                 raise StateError(f"The topic {name} must have one partition, since its order counts. Create it again.")
+        if missing := {name: own for name, own in topics.layout.items() if name not in existing}:
+            self._ask(lambda: self._create(missing))
         self._client.wait_for_topics(list(topics.layout))
+
+    def _create(self, layout: dict[str, tuple[int, dict[str, Any]]]) -> None:
+        replicas, safety = self._replication(next(iter(layout)))
+        wanted = {
+            name: {
+                "num_partitions": partitions,
+                "replication_factor": replicas,
+                "configs": {key: str(value) for key, value in (configs | safety).items()},
+            }
+            for name, (partitions, configs) in layout.items()
+        }
+        for topic in self._client.create_topics(wanted, raise_errors=False)["topics"]:
+            kind, reason = for_code(topic["error_code"]), topic["error_message"] or ""
+            if kind in (NoError, TopicAlreadyExistsError):  # another worker may have been quicker
+                continue
+            if kind.retriable:
+                raise kind(reason)
+            if kind is InvalidTopicError and "collides" in reason:
+                raise InputError(f"{reason}. Kafka takes . and _ for the same character. Choose another prefix.")
+            raise UnavailableError(f"Kafka did not create the topic {topic['name']}. {kind.__name__}: {reason}")
+
+    def _replication(self, name: str) -> tuple[int, dict[str, int]]:
+        """How many replicas the new topic `name` is to have, and how many must take a write.
+
+        Kafka's own defaults are 1 and 1, whatever the number of brokers. A dry run shows whether these are higher.
+        """
+        if (brokers := len(self._client.describe_cluster()["brokers"])) == 1:
+            return -1, {}
+        (usual,) = self._client.create_topics({name: {}}, validate_only=True, raise_errors=False)["topics"]
+        replicas = max(min(_REPLICAS, brokers), usual.get("replication_factor", -1))
+        in_sync = int(usual.get("configs", {}).get(_IN_SYNC, {}).get("value", 1))
+        return replicas, {_IN_SYNC: min(max(in_sync, 2 if replicas > 2 else 1), replicas)}
 
     def first_offsets(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
         return self._offsets(partitions, OffsetSpec.EARLIEST)
@@ -123,5 +165,17 @@ class Admin:
 
     def _offsets(self, partitions: Iterable[Partition], spec: OffsetSpec) -> dict[Partition, int]:
         wanted = {TopicPartition(*partition): spec for partition in partitions}
-        found = self._client.list_partition_offsets(wanted, IsolationLevel.READ_COMMITTED) if wanted else {}
+        ask = partial(self._client.list_partition_offsets, wanted, IsolationLevel.READ_COMMITTED)
+        found = self._ask(ask) if wanted else {}
         return {(place.topic, place.partition): answer.offset for place, answer in found.items()}
+
+    def _ask(self, question: Callable[[], T]) -> T:
+        """Ask again while leaders move. A broker that is alone has nobody to take over, so its fault is raised."""
+        deadline = time.monotonic() + _TIMEOUT_S
+        while True:
+            try:
+                return question()
+            except (RetriableError, UnknownBrokerIdError):  # the latter while a partition has no leader
+                if not self._several or time.monotonic() > deadline:
+                    raise
+            time.sleep(_PAUSE_S)
