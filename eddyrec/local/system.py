@@ -32,10 +32,10 @@ def running(folder: Path, settings: Settings) -> Iterator[tuple[Supervisor, Sett
         err.print("Starting Kafka and Redis.")
         servers.wait()
         http = settings.http.model_copy(update={"port": _free(settings.http.port)})
-        settings = settings.model_copy(update={"kafka": servers.kafka, "redis": servers.redis, "http": http})
+        settings = settings.on_local(servers.kafka, servers.redis).model_copy(update={"http": http})
         start_workers(supervisor, settings, [*Role, SERVE])
         found = {"kafka": servers.kafka, "redis": servers.redis, "http": http.url}
-        shared = settings.model_dump(mode="json", exclude=set(found))
+        shared = settings.model_dump(mode="json", exclude={*found, "kafka_security"})
         draft = endpoints.with_suffix(".tmp")
         draft.write_text(json.dumps(found | {"settings": shared}, indent=2))
         draft.replace(endpoints)
