@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -159,6 +160,14 @@ class Client(Api):
         with _servers():
             ensemble, users = self._stored("context")
             return insight.export(ensemble, user_id, users.fetch)
+
+    def some_users(self, limit: int = 8) -> list[str]:
+        """The ids of a few users, in no order."""
+        from eddyrec.state.shards import Shards
+
+        with _servers():
+            users, shards = Shards(self._redis, self._keys, self.settings.shards), range(self.settings.shards)
+            return list(islice((own for n in shards for ids in users.scan(n, "users", limit) for own in ids), limit))
 
     def click_through(self) -> list[ClickThrough]:
         with _servers():

@@ -173,6 +173,15 @@ class Settings(BaseSettings):
     resume_after_loss: bool = Field(
         default=False, description="Go on, instead of stopping, when Kafka no longer has events that were never read."
     )
+    stall_s: float = Field(
+        default=30, ge=2, description="Health fails once a stage with work, or a worker's loop, stands still this long."
+    )
+    log_format: Literal["auto", "json", "plain"] = Field(
+        default="auto", description="json, plain, or auto for plain at a terminal and else json."
+    )
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        default="warning", description="The least that is logged: debug, info, warning or error."
+    )
     http: HttpSettings = HttpSettings()
     model: ModelConfig = ModelConfig()
 

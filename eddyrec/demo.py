@@ -1,8 +1,10 @@
 """`eddyrec demo`: real ratings through a real Kafka and Redis, then one click."""
 
-import re
+import os
 import sys
+import threading
 import time
+import webbrowser
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from eddyrec.inputs import lines
 from eddyrec.listing import Recommendation
 from eddyrec.local.system import running
 from eddyrec.models.arrays import keys_of
+from eddyrec.monitoring.lookup import with_titles
 
 _USER = "7"
 _DATA = "dslabs/movielens"
@@ -63,12 +66,21 @@ def run_demo(folder: Path | None) -> None:
             display.out.print()
             display.serving(settings)
             display.out.print(f"In another terminal, try: {sys.argv[0]} recommend 42 --dir {folder}", soft_wrap=True)
+            _open(f"{settings.http.url}/#user={_USER}")
             supervisor.run()
+        else:
+            display.out.print(f"\nAt a terminal, the demo stays up, with a dashboard at {settings.http.url}/")
+
+
+def _open(url: str) -> None:
+    """Only on a desktop: without one, a text browser would take over the terminal."""
+    display.out.print(f"Click on more films at {url}", soft_wrap=True)
+    if sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()  # some browsers do not return
 
 
 def _show(heading: str, found: Sequence[Recommendation], titles: Mapping[str, str]) -> None:
     shown = display.table("#", "film", "reason", right=(0,))
     for place, own in enumerate(found, 1):
-        reason = re.sub(r"(follows|with|who chose) (\d+)", lambda match: f"{match[1]} {titles[match[2]]}", own.reason)
-        shown.add_row(str(place), titles[own.item], reason)
+        shown.add_row(str(place), titles[own.item], with_titles(own.reason, titles.__getitem__))
     display.out.print("", heading, shown, sep="\n")

@@ -50,9 +50,10 @@ def as_json(value: object) -> None:
 def serving(settings: "Settings") -> None:
     out.print(
         f"eddyrec is up. Ctrl-C stops it; the data stays.\n"
-        f"  HTTP   {settings.http.url}  (described at /openapi.json)\n"
-        f"  Kafka  {settings.kafka}  (publish to {', '.join([f'{settings.prefix}.events', *settings.topics])})\n"
-        f"  Redis  {settings.redis}  (GET {settings.prefix}:recs:<user>, else {settings.prefix}:trending)",
+        f"  Dashboard  {settings.http.url}/\n"
+        f"  HTTP       {settings.http.url}  (described at /openapi.json)\n"
+        f"  Kafka      {settings.kafka}  (publish to {', '.join([f'{settings.prefix}.events', *settings.topics])})\n"
+        f"  Redis      {settings.redis}  (GET {settings.prefix}:recs:<user>, else {settings.prefix}:trending)",
         soft_wrap=True,
     )
 

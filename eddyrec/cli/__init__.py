@@ -34,4 +34,8 @@ def main() -> None:
     try:
         app()
     except (EddyrecError, OSError) as error:
-        sys.exit(f"error: {error}")
+        from eddyrec.monitoring.logs import in_json
+
+        if in_json():
+            logging.error("%s", error)
+        sys.exit(1 if in_json() else f"error: {error}")

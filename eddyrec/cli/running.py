@@ -1,6 +1,6 @@
 """Commands that run the system."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -8,7 +8,17 @@ from eddyrec.cli.options import Config, Folder
 from eddyrec.errors import InputError
 from eddyrec.roles import SERVE, Role
 
+if TYPE_CHECKING:
+    from eddyrec.config import Settings
+
 app = typer.Typer()
+
+
+def _logging(settings: "Settings") -> "Settings":
+    from eddyrec.monitoring import logs
+
+    logs.configure("supervisor", settings)
+    return settings
 
 
 @app.command()
@@ -18,7 +28,7 @@ def up(folder: Folder = None, config: Config = None) -> None:
     from eddyrec.config import DEFAULT_DIR, read_settings
     from eddyrec.local.system import running
 
-    with running(folder or DEFAULT_DIR, read_settings(config)) as (supervisor, settings):
+    with running(folder or DEFAULT_DIR, _logging(read_settings(config))) as (supervisor, settings):
         display.serving(settings)
         supervisor.run()
 
@@ -36,7 +46,7 @@ def worker(
 
     roles = list(dict.fromkeys(map(str, role or Role)))
     with Supervisor() as supervisor:
-        start_workers(supervisor, find_system(folder, config), roles)
+        start_workers(supervisor, _logging(find_system(folder, config)), roles)
         print(f"Running: {', '.join(roles)}.", flush=True)
         supervisor.run()
 
@@ -53,7 +63,7 @@ def serve(
     from eddyrec.local.processes import Supervisor
     from eddyrec.local.workers import start_workers
 
-    settings = find_system(folder, config)
+    settings = _logging(find_system(folder, config))
     http = settings.http.model_copy(update={"host": host or settings.http.host, "port": port or settings.http.port})
     with Supervisor() as supervisor:
         start_workers(supervisor, settings.model_copy(update={"http": http}), [SERVE])

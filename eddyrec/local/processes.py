@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from eddyrec.display import err
 from eddyrec.errors import EXIT_FOR_GOOD, StateError, UnavailableError
+from eddyrec.monitoring.logs import say
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +129,7 @@ class Supervisor:
             while True:
                 self.revive()
                 time.sleep(0.1)
-        err.print("Stopping.")
+        say("Stopping.")
 
     def stop(self) -> None:
         """Stop the workers, then the servers. A second Ctrl-C only cuts the waiting short."""

@@ -9,11 +9,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from eddyrec.config import ENDPOINTS_FILE, Settings
-from eddyrec.display import err
 from eddyrec.errors import InputError
 from eddyrec.local.processes import Supervisor
 from eddyrec.local.servers import Servers
 from eddyrec.local.workers import start_workers
+from eddyrec.monitoring.logs import say
 from eddyrec.roles import SERVE, Role
 
 
@@ -29,7 +29,7 @@ def running(folder: Path, settings: Settings) -> Iterator[tuple[Supervisor, Sett
     with lock, Supervisor() as supervisor:
         endpoints.unlink(missing_ok=True)
         servers = Servers(folder, supervisor)
-        err.print("Starting Kafka and Redis.")
+        say("Starting Kafka and Redis.")
         servers.wait()
         http = settings.http.model_copy(update={"port": _free(settings.http.port)})
         settings = settings.on_local(servers.kafka, servers.redis).model_copy(update={"http": http})

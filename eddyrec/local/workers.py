@@ -8,8 +8,8 @@ from contextlib import closing
 from pathlib import Path
 
 from eddyrec.config import Settings
-from eddyrec.display import err
 from eddyrec.local.processes import Child, Supervisor
+from eddyrec.monitoring.logs import say
 from eddyrec.roles import SERVE, Role
 from eddyrec.security import WITH_SECRETS
 from eddyrec.state.connection import connect, prepare
@@ -43,5 +43,5 @@ def start_workers(supervisor: Supervisor, settings: Settings, roles: Iterable[st
         files = [Path(folder, role) for role in roles]
         for file in files:
             supervisor.start(worker(file.name, settings, file))
-        err.print("Starting the workers. After an install, they first compile the models, which takes a minute or two.")
+        say("Starting the workers. After an install, they first compile the models, which takes a minute or two.")
         supervisor.wait_until(lambda: all(file.exists() for file in files), "The workers", 900)

@@ -40,6 +40,11 @@ class Keys:
         """For each imported file's digest, how its lines were numbered."""
         return f"{self.prefix}:imports"
 
+    @property
+    def workers(self) -> str:
+        """Each worker's latest heartbeat."""
+        return f"{self.prefix}:workers"
+
     def recs(self, user_id: str) -> str:
         return f"{self.prefix}:recs:{user_id}"
 

@@ -20,6 +20,7 @@ from aiokafka.errors import KafkaError, NoOffsetForPartitionError
 from faust.transport.drivers import aiokafka as driver
 
 from eddyrec.errors import FencedError, UnavailableError
+from eddyrec.monitoring.heart import Heart
 from eddyrec.streams.backlog import Backlog, Chunk, Step
 from eddyrec.streams.stage import Output, Record, Stage
 from eddyrec.streams.topics import MAX_INTERNAL_RECORD_BYTES, Partition
@@ -38,8 +39,8 @@ _STALL_S = 120
 class Runner:
     """One stage's side of the Faust app: what to fetch, and what to do with it."""
 
-    def __init__(self, stage: Stage) -> None:
-        self.stage = stage
+    def __init__(self, stage: Stage, heart: Heart) -> None:
+        self.stage, self.heart = stage, heart
         self.backlog = Backlog(stage.step_bytes, stage.urgent)
         self.lock = asyncio.Lock()  # held while the stage or its heads are in use, and for good after a failure
         self.taken = asyncio.Event()  # the agent has the step that was handed to Faust
@@ -82,6 +83,7 @@ class Runner:
             if all(self.offsets.get(partition) == chunk.start for partition, chunk in step.items()):
                 await self._deliver(self.stage.process(step))
                 self.offsets |= {partition: chunk.end for partition, chunk in step.items()}
+                self.stage.vitals.steps += 1
 
     async def _deliver(self, output: Output) -> None:
         """The commit order: output is acknowledged by Kafka first, and only then is its cause marked as done."""
@@ -102,6 +104,7 @@ class Runner:
     async def tick(self) -> float:
         """Between two steps, so that a new record never waits for more than one turn of other work."""
         async with self.lock, self.guarded():
+            self.heart.beat(self.offsets)
             return self.stage.tick()
         return 0
 
@@ -250,9 +253,9 @@ def _credentials(options: Mapping[str, Any]) -> Any:
     )
 
 
-async def run(stage: Stage, group: str, on_ready: Callable[[], object], stop: asyncio.Event) -> None:
+async def run(stage: Stage, heart: Heart, group: str, on_ready: Callable[[], object], stop: asyncio.Event) -> None:
     """Run `stage` in the consumer group `group` until `stop` is set. Any failure is raised, before it is committed."""
-    runner = Runner(stage)
+    runner = Runner(stage, heart)
     app = _App(
         group,
         broker=[f"kafka://{server.strip()}" for server in stage.settings.kafka.split(",")],
@@ -302,6 +305,7 @@ async def _watch(app: Any, runner: Runner, on_ready: Callable[[], object]) -> No
         if not partitions:  # Faust does not poll then, so it cannot tell us to let go
             runner.polled_at = time.monotonic()
             await runner.own(set)
+            runner.heart.beat()
         elif time.monotonic() > runner.polled_at + _STALL_S:
             raise UnavailableError(f"The consumer has not polled for {_STALL_S} s.")
         async with runner.lock, runner.guarded():

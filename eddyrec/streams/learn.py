@@ -8,6 +8,7 @@ from eddyrec.config import Settings
 from eddyrec.models.arrays import ItemUpdates, Lessons
 from eddyrec.models.commands import Erased
 from eddyrec.stages.learn import learn, live_quality
+from eddyrec.state.beats import TableSize
 from eddyrec.state.checkpoints import StoredModel
 from eddyrec.state.connection import Redis
 from eddyrec.state.versions import RedisVersions
@@ -43,6 +44,7 @@ class Learn(FencedStage):
             self._model.follow()
             self._quality = live_quality(self._model.ensemble)
             self._unsaved, self._saved_at, self._pause_s = False, 0.0, 0.0
+            self._measure()
         return offsets
 
     def process(self, step: Step) -> Output:
@@ -83,3 +85,10 @@ class Learn(FencedStage):
         self.store.commit([(head, self._model.checkpoint(head))])
         self._unsaved, self._saved_at = False, time.monotonic()
         self._pause_s = max(_CHECKPOINT_S, (self._saved_at - started) / _CHECKPOINT_SHARE)
+        self._measure()
+
+    def _measure(self) -> None:
+        """The size of each table's arrays, with their spare capacity and without the text of names."""
+        for name, table in self._model.ensemble.memory.tables.items():
+            size = table.index.nbytes + sum(own.values.nbytes + own.changed.nbytes for own in table.columns.values())
+            self.vitals.tables[name] = TableSize(table.size, size)

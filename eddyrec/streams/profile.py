@@ -13,7 +13,7 @@ from eddyrec.stages.profile import profile, sample_rate
 from eddyrec.state.connection import Redis
 from eddyrec.state.heads import Head
 from eddyrec.state.shards import OwnedShards, by_shard
-from eddyrec.streams import wire
+from eddyrec.streams import probes, wire
 from eddyrec.streams.backlog import Step
 from eddyrec.streams.erasures import Erasures
 from eddyrec.streams.stage import FencedStage, Output, Record
@@ -64,6 +64,8 @@ class Profile(FencedStage):
                     self._obey(message.take(new), users, output)
                     batches = []
         self._absorb(batches, heads, users, output)
+        headers = {shard: probes.passed_on(chunk.records) for (_, shard), chunk in step.items()}
+        output.hints = [hint._replace(headers=headers.pop(hint.partition, ())) for hint in output.hints]
         output.commits = [(head, users.writes.get(shard, {})) for shard, head in heads.items()]
         return output
 

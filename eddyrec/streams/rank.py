@@ -19,7 +19,7 @@ from eddyrec.state.lists import TRENDING, TRENDING_SIZE, Lists, RankedList, Refr
 from eddyrec.state.shards import Shards, by_shard
 from eddyrec.state.users import NOBODY, StoredUsers
 from eddyrec.state.versions import RedisVersions
-from eddyrec.streams import wire
+from eddyrec.streams import probes, wire
 from eddyrec.streams.backlog import Step
 from eddyrec.streams.serving import Serving
 from eddyrec.streams.stage import Output, Stage
@@ -50,6 +50,8 @@ class Rank(Stage):
         self._following: Iterator[None] | None = None
         self._busy = False
         self._trending_stamp: bytes | None = None
+        self._stopwatch = probes.Stopwatch()
+        self.vitals.latency = self._stopwatch.histogram
 
     @property
     def inputs(self) -> list[str]:
@@ -67,7 +69,8 @@ class Rank(Stage):
     def process(self, step: Step) -> Output:
         for partition, chunk in step.items():
             for record in chunk.records:
-                self._live.update(dict.fromkeys(wire.decode(record.value, wire.USERS)))
+                self._live.update(dict.fromkeys(user_ids := wire.decode(record.value, wire.USERS)))
+                self._stopwatch.expect(record, user_ids)
             self._offsets[partition] = chunk.end
         self._live_at = time.monotonic()
         self._rank_live()
@@ -151,7 +154,9 @@ class Rank(Stage):
     def _rank(self, user_ids: list[str]) -> None:
         if user_ids:
             lists = self._lists_for(self._users.read(user_ids), self.settings.list_size)
-            shards = by_shard(keys_of(user_ids), self.settings.shards)
+            shards = by_shard(user_keys := keys_of(user_ids), self.settings.shards)
             self._lists.write(
                 {shard: [(user_ids[n], lists[n]) for n in own.tolist()] for shard, own in shards}, time.time()
             )
+            self._stopwatch.listed(user_keys)
+            self.vitals.steps += 1

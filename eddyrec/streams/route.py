@@ -113,9 +113,11 @@ class Route(FencedStage):
         events, refusals = check(columns, lines.places["ts"], time.time())
         events.origins = self._origins(lines)
         events.file_origins["source"], events.file_origins["position"] = lines.places["file"], lines.places["line"]
+        arrived_ms = lines.places["ts"]
         if refusals := refusals | undecoded:
-            events = events.take(accepted(len(events), refusals))
-        output.send_events(self.topics.by_user, self.settings.shards, events)
+            kept = accepted(len(events), refusals)
+            events, arrived_ms = events.take(kept), arrived_ms[kept]
+        output.send_events(self.topics.by_user, self.settings.shards, events, arrived_ms)
         return refusals
 
     def _origins(self, lines: _Lines) -> np.ndarray:

@@ -12,10 +12,12 @@ from eddyrec.config import Settings
 from eddyrec.errors import FencedError, StateError
 from eddyrec.models.arrays import Events, keys_of
 from eddyrec.models.commands import Command, Commands
+from eddyrec.state.beats import Vitals
 from eddyrec.state.connection import Redis
 from eddyrec.state.heads import Head, Heads, Writes
 from eddyrec.state.keys import Keys
 from eddyrec.state.shards import by_shard
+from eddyrec.streams import probes
 from eddyrec.streams.backlog import Step
 from eddyrec.streams.topics import Admin, Partition, Topics
 from eddyrec.streams.wire import Message, encode_parts
@@ -39,13 +41,15 @@ class Output:
     commits: list[tuple[Head, Writes]] = field(default_factory=list)
     hints: list[Record] = field(default_factory=list)  # losing one costs time, never data
 
-    def send(self, topic: str, partition: int, message: Message) -> None:
+    def send(self, topic: str, partition: int, message: Message, headers: probes.Headers = ()) -> None:
         if len(message):
             self.records += [Record(topic, partition, part) for part in encode_parts(message)]
+            self.records[-1] = self.records[-1]._replace(headers=headers)
 
-    def send_events(self, topic: str, shards: int, events: Events) -> None:
+    def send_events(self, topic: str, shards: int, events: Events, arrived_ms: np.ndarray | None = None) -> None:
         for shard, own in by_shard(events.user_keys, shards):
-            self.send(topic, shard, events.take(own))
+            probe = () if arrived_ms is None else probes.pick(events.user_keys, arrived_ms, own)
+            self.send(topic, shard, events.take(own), probe)
 
     def send_commands(self, topic: str, shards: int, commands: list[Command], origins: np.ndarray) -> None:
         for shard, own in by_shard(keys_of(command.user for command in commands), shards):
@@ -59,6 +63,7 @@ class Stage(ABC):
     def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
         self.settings, self.client, self.admin = settings, client, admin
         self.keys, self.topics, self.store = Keys(settings.prefix), Topics(settings), Heads(client)
+        self.vitals = Vitals()  # for the heartbeat
 
     @property
     @abstractmethod

@@ -1,16 +1,17 @@
 """Counts and lag, worked out from Kafka and Redis alone, so they are right when no worker runs."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import msgspec
 
 from eddyrec.config import Settings
 from eddyrec.state.connection import Redis
-from eddyrec.state.heads import Heads
+from eddyrec.state.heads import Heads, Progress
 from eddyrec.state.keys import Keys
-from eddyrec.state.lists import Lists
-from eddyrec.streams.topics import Admin, Topics
+from eddyrec.state.lists import Lists, ShardFacts
+from eddyrec.streams.topics import Admin, Partition, Topics
 
 
 class Status(msgspec.Struct):
@@ -31,34 +32,61 @@ class Status(msgspec.Struct):
     quality: dict[str, Any]
 
 
+class Listed(NamedTuple):
+    shards: dict[int, ShardFacts]
+    stamp: bytes  # of the item model
+
+
+def stages_of(topics: Topics) -> dict[str, str]:
+    """The stage that reads each topic whose offsets are in Redis."""
+    return dict.fromkeys(topics.inputs, "route") | {topics.by_user: "profile", topics.lessons: "learn"}
+
+
+def find_partitions(topics: Topics, admin: Admin) -> list[Partition]:
+    facts = admin.describe(names := stages_of(topics))
+    return [(topic, number) for topic in names if topic in facts for number in range(facts[topic].partitions)]
+
+
+def read_progress(topics: Topics, client: Redis, partitions: list[Partition]) -> dict[Partition, Progress]:
+    return dict(zip(partitions, Heads(client).read(map(topics.head_key, partitions)), strict=True))
+
+
+def find_unread(admin: Admin, progress: Mapping[Partition, Progress]) -> dict[Partition, range]:
+    """The offsets that are still to be read."""
+    ends = admin.end_offsets(progress)
+    firsts = admin.first_offsets(partition for partition, own in progress.items() if own.offset is None)
+    return {place: range(firsts.get(place, own.offset or 0), ends[place]) for place, own in progress.items()}
+
+
+def read_listed(settings: Settings, client: Redis) -> Listed:
+    lists = Lists(client, Keys(settings.prefix))
+    return Listed(lists.facts(range(settings.shards)), lists.model_stamp())
+
+
 def read_status(settings: Settings, client: Redis, admin: Admin) -> Status:
-    keys, topics, shards = Keys(settings.prefix), Topics(settings), range(settings.shards)
-    facts = admin.describe([*topics.inputs, topics.by_user, topics.lessons])
-    stages = {
-        stage: [(topic, number) for topic in own if topic in facts for number in range(facts[topic].partitions)]
-        for stage, own in {"route": topics.inputs, "profile": [topics.by_user], "learn": [topics.lessons]}.items()
-    }
-    heads = {partition: topics.head_key(partition) for own in stages.values() for partition in own}
+    topics = Topics(settings)
     # Redis is read before Kafka, so a lag of zero means that everything published before this call is in.
-    progress = dict(zip(heads, Heads(client).read(heads.values()), strict=True))
-    ends = admin.end_offsets(heads)
-    unread = admin.first_offsets(partition for partition, own in progress.items() if own.offset is None)
+    progress = read_progress(topics, client, find_partitions(topics, admin))
+    return status_of(topics, progress, find_unread(admin, progress), read_listed(settings, client))
+
+
+def status_of(
+    topics: Topics, progress: Mapping[Partition, Progress], unread: Mapping[Partition, range], listed: Listed
+) -> Status:
     counts: Counter[str] = Counter()
     for own in progress.values():
         counts.update(own.counts)
-    lag = {
-        stage: sum(
-            max(ends[partition] - unread.get(partition, progress[partition].offset or 0), 0) for partition in own
-        )
-        for stage, own in stages.items()
-    }
+    stages = stages_of(topics)
+    lag = dict.fromkeys(stages.values(), 0)
+    for (topic, _), offsets in unread.items():
+        lag[stages[topic]] += len(offsets)
     # Internal records hold many events, which the stages on either side have counted.
     for stage, events in (
         ("profile", counts["routed"] - sum(counts[name] for name in ("applied", "duplicate", "impressions", "erased"))),
         ("learn", counts["applied"] - counts["learned"]),
     ):
         lag[stage] = max(events, 1) if lag[stage] else 0
-    lists, stamp = Lists(client, keys).facts(shards).values(), Lists(client, keys).model_stamp()
+    lists, stamp = listed.shards.values(), listed.stamp
     learner = progress.get((topics.lessons, 0))
     return Status(
         events_applied=counts["applied"],

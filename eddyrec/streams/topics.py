@@ -145,6 +145,12 @@ class Admin:
         """The offset after the last record that a reader of committed records can get."""
         return self._offsets(partitions, OffsetSpec.LATEST)
 
+    def consumer(self, **options: Any) -> KafkaConsumer:
+        """One that is in no group. The caller closes it."""
+        return KafkaConsumer(
+            **self._settings.kafka_options(), enable_auto_commit=False, fetch_max_wait_ms=20, **options
+        )
+
     def read(self, partition: Partition, start: int = 0) -> Iterator[Any]:
         """The records from `start`, or from the first that is left, up to the present end."""
         if (start := max(start, self.first_offsets([partition])[partition])) >= (
@@ -152,8 +158,7 @@ class Admin:
         ):
             return
         place, progress_at = TopicPartition(*partition), time.monotonic()
-        options = self._settings.kafka_options()
-        with closing(KafkaConsumer(**options, enable_auto_commit=False, fetch_max_wait_ms=20)) as consumer:
+        with closing(self.consumer()) as consumer:
             consumer.assign([place])
             consumer.seek(place, start)
             while consumer.position(place) < end:

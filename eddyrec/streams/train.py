@@ -17,6 +17,7 @@ from eddyrec.models import registry
 from eddyrec.models.ensemble import Ensemble
 from eddyrec.models.quality import Figures
 from eddyrec.models.trained import Histories, Trained
+from eddyrec.monitoring.heart import Heart
 from eddyrec.stages import train
 from eddyrec.stages.histories import read_histories
 from eddyrec.state.checkpoints import load_models
@@ -35,6 +36,7 @@ _DRIFT_WAIT = 1 / 12  # of the schedule, so that a restless stream does not keep
 _BEHIND_EVENTS = 2000  # while the learner is further behind, ingest needs the machine
 _PATIENCE_S = 300  # but a learner that never catches up does not put training off for ever
 _STALLED_S = 30
+_BUSY_BUDGETS = 3  # the heartbeat may rest for this many: reviewing, preparing and validating come on top of the fit
 
 
 class _Progress(NamedTuple):
@@ -49,7 +51,7 @@ class Trainer:
         self._lease = Lease(client, self._keys)
         self._versions = RedisVersions(client, self._keys, self._lease.token)
         self._names = [kind.name for kind in registry.trained(settings.model)]
-        self._started = time.time()
+        self._started, self._heart = time.time(), Heart("train", settings, client)
 
     def run(self) -> None:
         """Work until interrupted, on time that no other process wants."""
@@ -57,6 +59,7 @@ class Trainer:
         _step_back()
         try:
             while True:
+                self._heart.beat()
                 try:
                     if self._names and self._lease.hold():
                         self.work()
@@ -64,6 +67,7 @@ class Trainer:
                     log.warning("%s", error)
                 time.sleep(_POLL_S)
         finally:
+            self._heart.close()
             with suppress(RedisError):
                 self._lease.hold(0)
 
@@ -75,11 +79,13 @@ class Trainer:
             return
         self._await_quiet()
         due, events = self._due(), self._progress().learned
+        self._heart.beat(busy_s=(busy_s := _STALLED_S + _BUSY_BUDGETS * self._settings.train_budget_s))
         ensemble, histories = self._read()
         # The ranker must not be trained on events that a serving network already knows.
         self._await_learner()
         for model in ensemble.models:
             if isinstance(model, Trained) and any(due[model.name]):
+                self._heart.beat(busy_s=busy_s)
                 train.review(model, histories, self._versions)
                 if due[model.name][0]:
                     effort = train.effort_for(self._versions.ledger(model.name), events, self._settings.model)
@@ -110,6 +116,7 @@ class Trainer:
     def _await_quiet(self) -> None:
         deadline = time.monotonic() + _PATIENCE_S
         while time.monotonic() < deadline and (now := self._progress()).learned < now.applied - _BEHIND_EVENTS:
+            self._heart.beat()
             time.sleep(_POLL_S)
 
     def _await_learner(self) -> None:
@@ -117,6 +124,7 @@ class Trainer:
         start = last = self._progress()
         moved_at = time.monotonic()
         while last.learned < start.applied and time.monotonic() < moved_at + _STALLED_S:
+            self._heart.beat()
             time.sleep(_POLL_S / 5)
             if (now := self._progress()).learned != last.learned:
                 last, moved_at = now, time.monotonic()

@@ -12,6 +12,7 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import redis
@@ -21,6 +22,8 @@ from kafka.errors import KafkaError as AdminError
 
 from eddyrec.config import Settings
 from eddyrec.errors import EXIT_FOR_GOOD, EddyrecError, InputError, StateError
+from eddyrec.monitoring import logs
+from eddyrec.monitoring.heart import Heart
 from eddyrec.roles import SERVE, Role
 from eddyrec.state.connection import Redis, connect, prepare
 from eddyrec.streams import adapter
@@ -33,13 +36,15 @@ from eddyrec.streams.topics import Admin, Topics
 from eddyrec.streams.train import Trainer
 from eddyrec.warmup import warm_up
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("eddyrec.streams.worker")  # its __name__ is __main__
 
 STAGES: dict[str, type[Stage]] = {Role.ROUTE: Route, Role.PROFILE: Profile, Role.LEARN: Learn, Role.RANK: Rank}
 
 
 def _work(role: str, settings: Settings, ready_file: Path) -> None:
+    @cache
     def ready() -> None:
+        log.info("Ready.")
         with suppress(FileNotFoundError):  # the supervisor only waits for the first start
             ready_file.touch()
 
@@ -67,7 +72,9 @@ async def _consume(role: str, settings: Settings, client: Redis, ready: Callable
     gc.set_threshold(100_000)
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-    await adapter.run(stage, f"{settings.prefix}-{role}", ready, stop)
+    heart = Heart(role, settings, client, stage.vitals)
+    await adapter.run(stage, heart, f"{settings.prefix}-{role}", ready, stop)
+    heart.close()
 
 
 def _exit_code(role: str, settings: Settings, ready_file: Path) -> int:
@@ -82,17 +89,15 @@ def _exit_code(role: str, settings: Settings, ready_file: Path) -> int:
     except Exception:
         log.exception("Stopping on an unexpected error. Nothing of the failed step was committed.")
         return 1
+    log.info("Stopped.")
     return 0
 
 
 def main() -> None:
     role, ready_file = sys.argv[1:]
-    logging.basicConfig(format=f"%(asctime)s {role} %(levelname)s %(message)s", level=logging.WARNING)
-    # The Kafka clients log every rebalance and retry. What they cannot get over reaches us as an exception.
-    for name in ("aiokafka", "kafka", "faust", "mode"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
     sys.setswitchinterval(0.0005)  # the consumer's thread should not wait long for its turn
     settings = Settings.model_validate(json.loads(sys.stdin.readline()))
+    logs.configure(role, settings)
     code = _exit_code(role, settings, Path(ready_file))
     logging.shutdown()
     os._exit(code)  # nothing is left to flush, and Faust's own shutdown can hang on a lost broker

@@ -10,12 +10,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from eddyrec.web import lists, operating, records
+from eddyrec.web import dashboard, lists, operating, records
 from eddyrec.web.access import Access
 from eddyrec.web.routing import Problem, reply
 from eddyrec.web.service import Service
 
-_ROUTES = [*lists.routes, *records.routes, *operating.routes]
+_ROUTES = [*lists.routes, *records.routes, *operating.routes, *dashboard.routes]
 
 
 class _PlainRoute(APIRoute):
@@ -50,12 +50,14 @@ def make_app(service: Service, access: Access) -> FastAPI:
         name = route.handler.__name__
         app.add_api_route(
             route.path,
-            route.endpoint(service, access),
+            service.traffic.counted(route.method, route.path, route.endpoint(service, access)),
             methods=[route.method],
             name=name,
             operation_id=name,
             description=route.handler.__doc__,
         )
+    for path, endpoint in dashboard.pages().items():
+        app.add_api_route(path, endpoint, methods=["GET", "HEAD"], include_in_schema=False)
 
     @app.exception_handler(HTTPException)
     async def refuse(_: Request, error: HTTPException) -> Response:

@@ -90,7 +90,10 @@ class Route:
 
         def content(description: str, *kinds: Any) -> dict[str, Any]:
             own = {"anyOf": list(map(schema, kinds))} if len(kinds) > 1 else schema(kinds[0])
-            return {"description": description, "content": {_JSON: {"schema": own}}}
+            return {
+                "description": description,
+                "content": {"text/plain" if kinds == (str,) else _JSON: {"schema": own}},
+            }
 
         in_path = {"type": "string", "minLength": 1, "maxLength": MAX_ID_LENGTH}
         parameters = [

@@ -12,6 +12,8 @@ from eddyrec.inputs import frames, lines
 from eddyrec.inputs.records import decoder_for, read_records
 from eddyrec.inputs.requests import Request
 from eddyrec.listing import Listing
+from eddyrec.monitoring.monitor import Monitor
+from eddyrec.monitoring.traffic import Traffic
 from eddyrec.streams.topics import Partition
 from eddyrec.web.batching import Batcher
 
@@ -32,8 +34,10 @@ class Service:
         self._stored, self._computed = Batcher(client.read_stored), Batcher(client.compute, self._follow)
         self._events = Batcher(self._publish)
         self._waiters = ThreadPoolExecutor(_WAITING_THREADS)
+        self.monitor, self.traffic = Monitor(client.settings), Traffic()
 
     def close(self) -> None:
+        self.monitor.close()
         for batcher in (self._stored, self._computed, self._events):
             batcher.close()
         self._waiters.shutdown(wait=False, cancel_futures=True)

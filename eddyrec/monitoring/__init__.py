@@ -1,0 +1,1 @@
+"""What operators see: heartbeats, lag, health, metrics and logs."""
