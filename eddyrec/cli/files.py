@@ -46,8 +46,25 @@ DayFirst = Annotated[
 ]
 
 
+def _options(ctx: typer.Context) -> Options:
+    """From the parameters that both commands declare, `mapped` to `refused`."""
+    given = ctx.params
+    return Options(
+        mapped=read_mapping(given["mapped"] or ()),
+        keep=given["keep"] or (),
+        drop=given["drop"] or (),
+        type=given["event_type"],
+        day_first=given["day_first"],
+        decimal_comma=given["decimal_comma"],
+        encoding=given["encoding"],
+        sheet=given["sheet"],
+        refused=Path(given["refused"]) if given["refused"] else None,
+    )
+
+
 @app.command("import")
 def import_(
+    ctx: typer.Context,
     file: File,
     items: Annotated[bool, typer.Option("--items", help="The file is a catalogue: item, and attributes.")] = False,
     users: Annotated[bool, typer.Option("--users", help="The file describes users: user, and attributes.")] = False,
@@ -69,17 +86,7 @@ def import_(
 
     if items and users:
         raise InputError("A file holds items or users, not both. Give --items or --users.")
-    options = Options(
-        read_mapping(mapped or ()),
-        keep or (),
-        drop or (),
-        event_type,
-        day_first,
-        decimal_comma,
-        encoding,
-        sheet,
-        refused,
-    )
+    options = _options(ctx)
     with open_client(folder, config) as client:
         faults = import_file(client, file, "items" if items else "users" if users else "events", options, wait=wait)
     raise typer.Exit(1 if faults else 0)
@@ -87,6 +94,7 @@ def import_(
 
 @app.command()
 def evaluate(
+    ctx: typer.Context,
     file: File,
     items: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A catalogue for the log.")] = None,
     scored: Annotated[int, typer.Option(min=1, help="How many events to score.")] = 5000,
@@ -111,17 +119,7 @@ def evaluate(
     from eddyrec.config import read_settings
     from eddyrec.evaluation import command, tables
 
-    options = Options(
-        read_mapping(mapped or ()),
-        keep or (),
-        drop or (),
-        event_type,
-        day_first,
-        decimal_comma,
-        encoding,
-        sheet,
-        refused,
-    )
+    options = _options(ctx)
     report = command.evaluate_file(file, items, read_settings(config), scored, context or [], options)
     (display.as_json if as_json else tables.show)(report)
     if html:
