@@ -14,6 +14,7 @@ from eddyrec.evaluation.replay import replay
 from eddyrec.evaluation.report import Report, groups, timeline
 from eddyrec.inputs.files import entries
 from eddyrec.inputs.files.events import gather
+from eddyrec.inputs.files.names import RESERVED
 from eddyrec.inputs.files.options import Options
 from eddyrec.inputs.files.sorting import sorter
 from eddyrec.inputs.files.source import open_source
@@ -45,8 +46,7 @@ def _read_catalogue(path: Path, settings: Settings, of_log: Options, bars: Progr
     """The log's name for the item column is tried first. Its other columns say nothing about this file."""
     names = settings.fields.model_copy(update={"item": of_log.mapped.get("item", settings.fields.item)})
     options = Options(encoding=of_log.encoding, decimal_comma=of_log.decimal_comma)
-    with open_source(path, "items", names, options, bars) as source, sorter() as store:
+    # What is hidden, expired or deleted today was on offer when the log was written.
+    with open_source(path, "items", names, options, bars, ignored=RESERVED["item"]) as source, sorter() as store:
         rows = list(map(msgspec.json.decode, entries.sort(source, "item", store).lines))
-    updates = revise(rows).updates
-    updates.closes = [0] * len(updates)  # what is hidden today was on offer when the log was written
-    return updates
+    return revise(rows).updates

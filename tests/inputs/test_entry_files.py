@@ -77,15 +77,42 @@ def test_the_last_row_of_an_item_wins(read, small_chunks):
 
 def test_reserved_columns_pass_untouched_and_all_their_rows_count(read):
     content = "item,HIDDEN,Expires,Deleted,Merge,note\na,1,1893456000,0,yes,x\na,,,1,,\n"
-    assert read(content, "--items", "--keep", "")[0] == [
+    assert read(content, "--items", "--keep", "", "--map", "deleted=deleted", "--map", "merge=merge")[0] == [
         {"item": "a", "hidden": "1", "expires": "1893456000", "deleted": "0", "merge": "yes"},
         {"item": "a", "deleted": "1"},
     ]
     rows = [{"item": "a", "merge": True, "price": None}, {"item": "a", "merge": True, "size": "L"}]
-    assert read("\n".join(map(json.dumps, rows)), "--items")[0] == rows
-    assert read("UserId;Visitor;ERASED;Age\n007;12;0;24\n", "--users")[0] == [
+    assert read("\n".join(map(json.dumps, rows)), "--items", "--map", "merge=merge")[0] == rows
+    options = ("--users", "--map", "visitor=visitor", "--map", "erased=erased")
+    assert read("UserId;Visitor;ERASED;Age\n007;12;0;24\n", *options)[0] == [
         {"user": "007", "visitor": "12", "erased": "0", "age": 24}
     ]
+
+
+@pytest.mark.parametrize(
+    ("field", "name"), [("item", "deleted"), ("item", "merge"), ("user", "visitor"), ("user", "erased")]
+)
+def test_a_column_only_deletes_joins_or_erases_on_request(read, field, name):
+    kind, column = f"--{field}s", name.title()
+    content = f"id,{column},Other\na,yes,no\n"
+    for own, options in ((content, ()), (content, ("--keep", name)), (json.dumps({"id": "a", column: True}), ())):
+        with pytest.raises(InputError, match=f"--map {name}={column}.*--drop {column}"):
+            read(own, kind, *options)
+    assert not read.calls
+    assert read(content, kind, "--drop", name)[0] == [{field: "a", "other": "no"}]
+    assert read(content, kind, "--map", f"was={name}")[0] == [{field: "a", "other": "no", "was": "yes"}]
+    assert read(content, kind, "--map", f"{name}={name}")[0] == [{field: "a", name: "yes", "other": "no"}]
+    assert read(content, kind, "--map", f"{name}=Other")[0] == [{field: "a", name: "no"}]
+    assert read(f"user,item,ts,{name}\nu,i,5,yes\n")[0] == [
+        {"user": "u", "item": "i", "ts": 5, "context": {name: "yes"}}
+    ]
+
+
+def test_inner_objects_become_attributes_of_their_own(read):
+    row = {"item": "a", "size": {"width": 2}, "offers": [{"shop": "x"}]}
+    expected = [{"item": "a", "size.width": 2, "offers": [{"shop": "x"}]}]
+    for content in (json.dumps(row), pd.DataFrame([row]).to_parquet()):
+        assert read(content, "--items") == (expected, {})
 
 
 FILM = {"item": "1", "title": "Été, Un (1995)", "genres": "Action|Western"}
@@ -111,7 +138,7 @@ def test_evaluate_replays_the_valid_rows_of_all_chunks(tmp_path, monkeypatch):
     log, items, refused = (tmp_path / name for name in ("log.jsonl.gz", "items.csv", "refused.csv"))
     events = tribes(users=20).sample(frac=1, random_state=0).rename(columns={"item": "Ware"})
     events.assign(user=events["user"].mask(np.arange(len(events)) == 100)).to_json(log, orient="records", lines=True)
-    tribe_items().rename(columns={"item": "Ware"}).to_csv(items, index=False)
+    tribe_items().rename(columns={"item": "Ware"}).assign(hidden=1, deleted=1).to_csv(items, index=False)
     monkeypatch.setattr("eddyrec.evaluation.command.replay", replay := Mock(side_effect=InputError))
     monkeypatch.setattr("eddyrec.inputs.files.chunks.CHUNK_ROWS", 70)
     arguments = ["evaluate", log, "--items", items, "--map", "item=Ware", "--refused", refused]
@@ -121,5 +148,6 @@ def test_evaluate_replays_the_valid_rows_of_all_chunks(tmp_path, monkeypatch):
     assert (found.user_ids.tolist(), found.item_ids.tolist()) == (kept["user"].tolist(), kept["Ware"].tolist())
     assert found.rows["ts"].tolist() == (kept["ts"] * 1000).tolist()
     assert len(set(map(id, found.user_ids))) == 20
-    assert len(catalogue) == len(tribe_items())
+    assert catalogue.closes == [0] * len(tribe_items())
+    assert all(catalogue.traits)
     assert [(own["line"], own["reason"]) for own in read_refused(refused)] == [("101", "user is missing")]

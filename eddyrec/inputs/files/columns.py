@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from shlex import quote
 
 import pandas as pd
 
@@ -47,10 +48,13 @@ def pick(frame: pd.DataFrame, columns: dict[str, str]) -> dict[str, pd.Series]:
 
 
 class Planner:
-    """A column is found by --map, else by the setting `fields`, else by its usual names."""
+    """A column is found by --map, else by the setting `fields`, else by its usual names.
 
-    def __init__(self, path: Path, kind: str, own: FieldNames, options: Options) -> None:
-        self._path, self._kind, self._options = path, kind, options
+    Columns with the simple names `ignored` are left out.
+    """
+
+    def __init__(self, path: Path, kind: str, own: FieldNames, options: Options, ignored: Sequence[str] = ()) -> None:
+        self._path, self._kind, self._options, self._ignored = path, kind, options, ignored
         self._nested = f"{own.context}.".lower()
         self._spellings = {
             field: [simple(getattr(own, field, field)), field, *usual.split()] for field, usual in names.USUAL.items()
@@ -70,6 +74,7 @@ class Planner:
         options, free = self._options, by_simple_name(self._path, columns)
         mapped = {field: self._named(column, columns) for field, column in options.mapped.items()}
         kept, dropped = ([self._named(name, columns) for name in own if name] for own in (options.keep, options.drop))
+        dropped += [free[key] for key in self._ignored if key in free]
         free = {key: column for key, column in free.items() if column not in (*mapped.values(), *kept, *dropped)}
         found = {}
         for field, spellings in self._spellings.items():
@@ -103,7 +108,7 @@ class Planner:
     ) -> Plan:
         field, sales = _REQUIRED[self._kind][0], {}
         renamed = {name: found[name] for name in self._options.mapped if name != field}
-        fields = {field: found[field]} | {name: free.pop(name) for name in names.RESERVED[field] if name in free}
+        fields = {field: found[field]} | self._reserved(field, renamed, free | {simple(own): own for own in kept})
         attributes = [column for column in columns if column not in dropped]
         if {"user", "item", "session", "quantity"} <= found.keys():
             prices = [column for column in columns if simple(column) in names.PRICES]
@@ -114,8 +119,19 @@ class Planner:
         taken = (*fields.values(), *renamed.values())
         others = {own.lower(): own for own in (kept if self._options.keep else attributes) if own not in taken}
         others = {name: column for name, column in (others | renamed).items() if name not in fields}
-        fields |= {name: others.pop(name) for name in names.RESERVED[field] if name in others}
         return Plan(fields, others, [own for own in columns if own not in (*fields.values(), *others.values())], sales)
+
+    def _reserved(self, field: str, mapped: dict[str, str], free: dict[str, str]) -> dict[str, str]:
+        """The columns that say what to do with an entry, rather than describe it."""
+        found = {name: column for name in names.RESERVED[field] if (column := mapped.get(name) or free.get(name))}
+        for name, column in found.items():
+            if name in names.ON_REQUEST and name not in mapped:
+                raise InputError(
+                    f"{self._path} has a column {column!r}, which would {names.ON_REQUEST[name]}. "
+                    f"If that is meant, give --map {name}={quote(column)}. Else give --drop {quote(column)}, "
+                    f"or make it an attribute under another name, as in --map was_{name}={quote(column)}."
+                )
+        return found
 
     def _named(self, name: str, columns: Sequence[str]) -> str:
         for column in columns:

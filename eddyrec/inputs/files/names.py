@@ -25,6 +25,13 @@ OF_THE_ITEM = (*PRICES, "description", "title", "productname", "itemname", "bran
 # And these follow from the item and the quantity.
 OF_THE_SALE = ("total", "linetotal", "totalprice", "amount", "revenue")
 RESERVED = {"item": ("hidden", "expires", "deleted", "merge"), "user": ("visitor", "erased")}
+# An export may have such a column for reasons of its own, so these only act when --map names them.
+ON_REQUEST = {
+    "deleted": "delete items",
+    "merge": "add to the items' attributes, rather than replace them",
+    "visitor": "join the histories of other ids to these users",
+    "erased": "erase users for good",
+}
 
 
 def simple(name: object) -> str:

@@ -1,6 +1,6 @@
 """A file that has been read and understood, and is ready to be checked."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,9 +38,11 @@ class Source:
 
 
 @contextmanager
-def open_source(path: Path, kind: str, names: FieldNames, options: Options, bars: Progress) -> Iterator[Source]:
+def open_source(
+    path: Path, kind: str, names: FieldNames, options: Options, bars: Progress, ignored: Sequence[str] = ()
+) -> Iterator[Source]:
     """`kind` is events, items or users. Prints how the columns are taken, and in the end what was refused."""
-    planner, megabytes = Planner(path, kind, names, options), path.stat().st_size // 10**6 + 1
+    planner, megabytes = Planner(path, kind, names, options, ignored), path.stat().st_size // 10**6 + 1
     task = bars.add_task("Read (MB)", total=megabytes)
 
     def show(position: int) -> None:
