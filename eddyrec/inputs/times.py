@@ -24,7 +24,7 @@ class Spelling(NamedTuple):
     day_number: float | None = None  # one of the numbers, if all could be a spreadsheet's days
 
 
-def survey(parts: Iterable[pd.Series], day_first: bool | None) -> Spelling:
+def survey(parts: Iterable[pd.Series], day_first: bool | None, field: str = "ts") -> Spelling:
     """How the column made of `parts` is spelled. Raises InputError if day and month cannot be told apart."""
     total = compact = days = 0
     day_number, unclear, orders = None, None, set[bool]()
@@ -45,7 +45,7 @@ def survey(parts: Iterable[pd.Series], day_first: bool | None) -> Spelling:
                 unclear = spelled[first.index[differ]].iloc[0]
     if unclear and len(orders) != 1:
         raise InputError(
-            f"Cannot tell the day from the month in the ts {unclear!r}. Write dates as 2024-01-31, "
+            f"Cannot tell the day from the month in the {field} {unclear!r}. Write dates as 2024-01-31, "
             "or give --day-first or --month-first when reading a file."
         )
     return Spelling(bool(day_first) or True in orders, 2 * compact > total, day_number if days == total else None)

@@ -75,10 +75,10 @@ def test_the_last_row_of_an_item_wins(read, small_chunks):
     assert read.result.stdout == "Published 2 items.\n"
 
 
-def test_reserved_columns_pass_untouched_and_all_their_rows_count(read):
+def test_reserved_columns_pass_and_all_their_rows_count(read):
     content = "item,HIDDEN,Expires,Deleted,Merge,note\na,1,1893456000,0,yes,x\na,,,1,,\n"
     assert read(content, "--items", "--keep", "", "--map", "deleted=deleted", "--map", "merge=merge")[0] == [
-        {"item": "a", "hidden": "1", "expires": "1893456000", "deleted": "0", "merge": "yes"},
+        {"item": "a", "hidden": "1", "expires": 1893456000, "deleted": "0", "merge": "yes"},
         {"item": "a", "deleted": "1"},
     ]
     rows = [{"item": "a", "merge": True, "price": None}, {"item": "a", "merge": True, "size": "L"}]
@@ -106,6 +106,20 @@ def test_a_column_only_deletes_joins_or_erases_on_request(read, field, name):
     assert read(f"user,item,ts,{name}\nu,i,5,yes\n")[0] == [
         {"user": "u", "item": "i", "ts": 5, "context": {name: "yes"}}
     ]
+
+
+@pytest.mark.parametrize("date", ["2030-01-31", "31.01.2030", "1/31/2030", "31 Jan 2030", "20300131", "1896048000"])
+def test_an_expiry_is_read_like_any_other_date(read, date):
+    rows, reasons = read(f"item,expires\na,{date}\nb,\nc,soon\n", "--items")
+    assert rows == [{"item": "a", "expires": 1896048000}, {"item": "b"}]
+    assert list(reasons) == [4]
+    assert "'soon'" in reasons[4]
+
+
+@pytest.mark.parametrize(("date", "message"), [("01/02/2030", "month in the expires"), ("47514", "day numbers")])
+def test_an_unclear_expiry_is_not_guessed(read, date, message):
+    with pytest.raises(InputError, match=message):
+        read(f"item,expires\na,{date}\n", "--items")
 
 
 def test_inner_objects_become_attributes_of_their_own(read):

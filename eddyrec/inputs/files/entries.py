@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from eddyrec.errors import InputError
-from eddyrec.inputs import frames, lines, numbers
+from eddyrec.inputs import frames, lines, numbers, times
 from eddyrec.inputs.files.columns import pick
 from eddyrec.inputs.files.sorting import Sorter
 from eddyrec.inputs.files.source import Source, unusable_ids
@@ -18,7 +18,7 @@ _TOTALS = ("total", "totals", "grand total")
 
 def sort(source: Source, field: str, sorter: Sorter) -> lines.Lines:
     """The last row of each id. With reserved columns, rows are steps that build on each other, so then all are kept."""
-    plan, readers = source.plan, _number_readers(source)
+    plan, readers, spelling = source.plan, _number_readers(source), source.spelling("expires")
     for chunk in source.chunks():
         series: dict[str, Any] = pick(chunk.frame, plan.fields | plan.others)
         unusable, series[field] = unusable_ids(field, series[field]), frames.texts(series[field])
@@ -26,6 +26,8 @@ def sort(source: Source, field: str, sorter: Sorter) -> lines.Lines:
             unusable[len(chunk.frame) - 1] = f"{field} marks a row of totals: {series[field][-1]!r}"
         for name, read in readers.items():
             series[name] = pd.Series(list(map(read, series[name].tolist())), chunk.frame.index, object)
+        if "expires" in series:
+            series["expires"] = _moments(series["expires"], spelling)
         cells = frames.read_cells(pd.DataFrame(series, chunk.frame.index))
         entries = [{name: cell for name, cell in own.items() if cell != ""} for own in cells]
         written = lines.of_dicts(entries, field)
@@ -44,6 +46,12 @@ def sort(source: Source, field: str, sorter: Sorter) -> lines.Lines:
         else:
             sorter.replace(rows)
     return lines.Lines(sorter, {})
+
+
+def _moments(column: pd.Series, spelling: times.Spelling) -> pd.Series:
+    """Unix times. A cell that is no time stays as it is, to be refused."""
+    found = times.read(column, spelling)
+    return pd.Series(found, column.index, object).mask(np.isinf(found), column.astype(object))
 
 
 def _number_readers(source: Source) -> dict[str, Callable[[Any], Any]]:

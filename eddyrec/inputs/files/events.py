@@ -11,7 +11,7 @@ from xxhash import xxh3_64
 
 from eddyrec import display
 from eddyrec.errors import InputError
-from eddyrec.inputs import frames, lines, numbers, times
+from eddyrec.inputs import frames, lines, numbers
 from eddyrec.inputs.events import Columns, Refusals, accepted, check
 from eddyrec.inputs.files.chunks import Chunk
 from eddyrec.inputs.files.columns import pick
@@ -61,7 +61,7 @@ def gather(source: Source) -> Events:
 
 def _check(source: Source, arrival_ms: int) -> Iterator[_Checked]:
     """If the first row has no time, it is dated `arrival_ms`."""
-    plan, spelling, now_s = source.plan, _spelling(source), time.time()
+    plan, spelling, now_s = source.plan, source.spelling("ts"), time.time()
     default_type = source.options.type or ("purchase" if plan.sales else "")
     if plan.sales:
         display.err.print(f"Rows with a positive {display.plain(plan.sales['quantity'])} get the type {default_type}.")
@@ -87,17 +87,6 @@ def _check(source: Source, arrival_ms: int) -> Iterator[_Checked]:
             f"The column {plan.fields['ts']} of {source.table.path} holds no times, but cells such as {unread!r:.60}. "
             "Name the right one with --map ts=COLUMN, or give this one to --keep or --drop."
         )
-
-
-def _spelling(source: Source) -> times.Spelling:
-    chunks = source.table if "ts" in source.plan.fields else ()
-    spelling = times.survey((source.plan.field_series(own.frame)["ts"] for own in chunks), source.options.day_first)
-    if spelling.day_number:
-        raise InputError(
-            f"The times in {source.table.path}, such as {spelling.day_number:.10g}, look like a spreadsheet's day "
-            "numbers. Format that column as dates and save it again, or use Unix seconds."
-        )
-    return spelling
 
 
 def _not_sold(quantities: pd.Series) -> Refusals:

@@ -11,6 +11,8 @@ from rich.progress import Progress
 
 from eddyrec import display
 from eddyrec.config import FieldNames
+from eddyrec.errors import InputError
+from eddyrec.inputs import times
 from eddyrec.inputs.events import Refusals
 from eddyrec.inputs.files import table
 from eddyrec.inputs.files.chunks import Chunk
@@ -35,6 +37,17 @@ class Source:
         for chunk in self.table:
             yield chunk
             self.bars.advance(task, len(chunk.frame) + len(chunk.faults))
+
+    def spelling(self, field: str) -> times.Spelling:
+        """How the times in `field` are written, judging by the whole file."""
+        parts = (self.plan.field_series(own.frame)[field] for own in (self.table if field in self.plan.fields else ()))
+        spelling = times.survey(parts, self.options.day_first, field)
+        if spelling.day_number:
+            raise InputError(
+                f"The times in {self.table.path}, such as {spelling.day_number:.10g}, look like a spreadsheet's day "
+                "numbers. Format that column as dates and save it again, or use Unix seconds."
+            )
+        return spelling
 
 
 @contextmanager
