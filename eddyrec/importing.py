@@ -14,8 +14,8 @@ from eddyrec.inputs.files.source import open_source
 from eddyrec.streams.status import Status
 
 
-def import_file(client: Client, path: Path, kind: str, options: Options, *, wait: bool) -> int:
-    """Publish the rows that are valid, report the others, and return how many those were.
+def import_file(client: Client, path: Path, kind: str, options: Options, *, wait: bool) -> bool:
+    """Publish the rows that are valid, report the others, and return whether the file needs no correction.
 
     The whole file is checked and sorted first, so a fault anywhere in it stops the import before anything is sent.
     """
@@ -31,7 +31,7 @@ def import_file(client: Client, path: Path, kind: str, options: Options, *, wait
         if wait:
             follow(client, bars)
     print(f"Published {count:,} {kind}.")
-    return source.refused.count
+    return not (source.refused.faults if count else source.refused.count)
 
 
 def follow(client: Client, bars: Progress) -> None:

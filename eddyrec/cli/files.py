@@ -81,15 +81,18 @@ def import_(
     folder: Folder = None,
     config: Config = None,
 ) -> None:
-    """Publish a file of events, items or users. Importing the same file again doubles nothing."""
+    """Publish a file of events, items or users. Importing the same file again doubles nothing.
+
+    Exits with 1 if rows were refused, other than the returns and guests' orders in a list of sales.
+    """
     from eddyrec.importing import import_file
 
     if items and users:
         raise InputError("A file holds items or users, not both. Give --items or --users.")
     options = _options(ctx)
     with open_client(folder, config) as client:
-        faults = import_file(client, file, "items" if items else "users" if users else "events", options, wait=wait)
-    raise typer.Exit(1 if faults else 0)
+        sound = import_file(client, file, "items" if items else "users" if users else "events", options, wait=wait)
+    raise typer.Exit(0 if sound else 1)
 
 
 @app.command()

@@ -31,11 +31,11 @@ class Importer:
         self.result = CliRunner().invoke(app, ["import", str(path), *map(str, options)], catch_exceptions=False)
         return [row for call in self.calls[before:] for row in call.rows]
 
-    def __call__(self, content, *options, name="log.csv"):
+    def __call__(self, content, *options, name="log.csv", status=None):
         """What is published, and the reason for each line that is refused."""
         rows = self.run(content, "--refused", self.folder / "refused.csv", *options, name=name)
         reasons = {int(own["line"]): own["reason"] for own in read_refused(self.folder / "refused.csv")}
-        assert self.result.exit_code == bool(reasons)
+        assert self.result.exit_code == (bool(reasons) if status is None else status)
         return rows, reasons
 
 

@@ -125,16 +125,23 @@ def test_columns_are_mapped_kept_and_dropped(read):
 
 def test_a_list_of_sales_gives_purchases_a_catalogue_and_customers(read):
     purchase = {"user": "17", "type": "purchase", "ts": 1293955200, "session": "1", "context": {"country": "France"}}
-    assert read(SALES) == (
+    returned = "quantity is not positive, as in a return"
+    assert read(SALES, status=0) == (
         [purchase | {"item": "85A"}, purchase | {"item": "22"}],
-        {4: "quantity is not positive, as in a return: '-1'", 5: "user is missing", 6: "user is missing"},
+        {4: f"{returned}: '-1'", 5: "user is missing, as in a guest's order", 6: f"{returned}: '-9'"},
     )
-    assert "row 5: user is missing (and 1 more like it)" in read.result.stderr
+    assert f"row 4: {returned}: '-1' (and 1 more like it)" in read.result.stderr
     assert read(SALES, "--items")[0] == [
         {"item": "85A", "description": "Large red mug", "unitprice": 2.95},
         {"item": "22", "description": "Tray", "unitprice": 3},
     ]
     assert read(SALES, "--users")[0] == [{"user": "17", "country": "France"}]
+
+
+def test_a_list_of_sales_fails_if_a_row_is_faulty_or_none_is_left(read):
+    rows, reasons = read(SALES + "5,,Tray,1,2011-01-06 08:00:00,3,17,France\n", status=1)
+    assert (len(rows), reasons[7]) == (2, "item is missing")
+    assert read(SALES.replace(",17,", ",,"), status=1)[0] == []
 
 
 @pytest.mark.parametrize(

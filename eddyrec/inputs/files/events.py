@@ -15,6 +15,7 @@ from eddyrec.inputs import frames, lines, numbers
 from eddyrec.inputs.events import Columns, Refusals, accepted, check
 from eddyrec.inputs.files.chunks import Chunk
 from eddyrec.inputs.files.columns import pick
+from eddyrec.inputs.files.refused import GUEST, RETURN
 from eddyrec.inputs.files.sorting import Sorter
 from eddyrec.inputs.files.source import Source, unusable_ids
 from eddyrec.inputs.records import write_records
@@ -79,7 +80,8 @@ def _check(source: Source, arrival_ms: int) -> Iterator[_Checked]:
         events, refusals = check(columns, arrival_ms + np.arange(size), now_s)
         refusals |= unusable_ids("item", series["item"]) | unusable_ids("user", series["user"])
         if plan.sales:
-            refusals = _not_sold(chunk.frame[plan.sales["quantity"]]) | refusals
+            refusals |= {n: GUEST for n in refusals if not columns.user[n] and columns.item[n]}
+            refusals |= _not_sold(chunk.frame[plan.sales["quantity"]])
         yield _Checked(chunk, columns, events, refusals)
         arrival_ms += size
     if unread is not None and not any_time:
@@ -91,6 +93,6 @@ def _check(source: Source, arrival_ms: int) -> Iterator[_Checked]:
 
 def _not_sold(quantities: pd.Series) -> Refusals:
     return {
-        n: f"quantity is not positive, as in a return: {frames.plain(quantities.iloc[n])!r:.60}"
+        n: f"{RETURN}: {frames.plain(quantities.iloc[n])!r:.60}"
         for n in np.flatnonzero(numbers.not_positive(quantities)).tolist()
     }

@@ -18,6 +18,9 @@ from eddyrec.inputs.files.chunks import Chunk, Fault
 _HEADER = ("line", "reason", "row")
 _ENCODING = "utf-8-sig"  # by which Excel knows UTF-8
 _SHOWN_KINDS = 10
+# Every list of sales has such rows. They teach nothing, but neither is anything wrong with the file.
+RETURN = "quantity is not positive, as in a return"
+GUEST = "user is missing, as in a guest's order"
 
 
 class Refused(ExitStack):
@@ -39,6 +42,11 @@ class Refused(ExitStack):
     @property
     def count(self) -> int:
         return self._kinds.total()
+
+    @property
+    def faults(self) -> int:
+        """How many of the rows need to be corrected."""
+        return self.count - self._kinds[RETURN] - self._kinds[GUEST]
 
     def add(self, chunk: Chunk, refusals: Refusals) -> None:
         """The chunk's own faults, and those of its rows that `refusals` has by index."""
