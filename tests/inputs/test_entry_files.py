@@ -116,6 +116,13 @@ def test_an_expiry_is_read_like_any_other_date(read, date):
     assert "'soon'" in reasons[4]
 
 
+def test_a_shelf_life_is_no_expiry(read):
+    assert read("item,expires\na,30\nb,0\n", "--items") == (
+        [{"item": "b", "expires": 0}],
+        {2: "expires is a small number, not a time: '30'"},
+    )
+
+
 @pytest.mark.parametrize(("date", "message"), [("01/02/2030", "month in the expires"), ("47514", "day numbers")])
 def test_an_unclear_expiry_is_not_guessed(read, date, message):
     with pytest.raises(InputError, match=message):

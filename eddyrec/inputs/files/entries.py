@@ -9,11 +9,13 @@ import pandas as pd
 
 from eddyrec.errors import InputError
 from eddyrec.inputs import frames, lines, numbers, times
+from eddyrec.inputs.events import Refusals
 from eddyrec.inputs.files.columns import pick
 from eddyrec.inputs.files.sorting import Sorter
 from eddyrec.inputs.files.source import Source, unusable_ids
 
 _TOTALS = ("total", "totals", "grand total")
+_EARLIEST_EXPIRY_S = 1e8  # in 1973. Less is a year or a shelf life, and would take the item off every list.
 
 
 def sort(source: Source, field: str, sorter: Sorter) -> lines.Lines:
@@ -27,7 +29,8 @@ def sort(source: Source, field: str, sorter: Sorter) -> lines.Lines:
         for name, read in readers.items():
             series[name] = pd.Series(list(map(read, series[name].tolist())), chunk.frame.index, object)
         if "expires" in series:
-            series["expires"] = _moments(series["expires"], spelling)
+            series["expires"], too_early = _expiries(series["expires"], spelling)
+            unusable = too_early | unusable
         cells = frames.read_cells(pd.DataFrame(series, chunk.frame.index))
         entries = [{name: cell for name, cell in own.items() if cell != ""} for own in cells]
         written = lines.of_dicts(entries, field)
@@ -48,10 +51,14 @@ def sort(source: Source, field: str, sorter: Sorter) -> lines.Lines:
     return lines.Lines(sorter, {})
 
 
-def _moments(column: pd.Series, spelling: times.Spelling) -> pd.Series:
-    """Unix times. A cell that is no time stays as it is, to be refused."""
+def _expiries(column: pd.Series, spelling: times.Spelling) -> tuple[pd.Series, Refusals]:
+    """Unix times, and the rows with a number too small to be meant as one. Other cells stay, to be refused later."""
     found = times.read(column, spelling)
-    return pd.Series(found, column.index, object).mask(np.isinf(found), column.astype(object))
+    refusals = {
+        n: f"expires is a small number, not a time: {frames.plain(column.iloc[n])!r:.60}"
+        for n in np.flatnonzero((found > 0) & (found < _EARLIEST_EXPIRY_S)).tolist()
+    }
+    return pd.Series(found, column.index, object).mask(np.isinf(found), column.astype(object)), refusals
 
 
 def _number_readers(source: Source) -> dict[str, Callable[[Any], Any]]:
