@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api import types
 
 _DECIMAL_COMMA = r"^(-?\d+),(\d{1,2}|\d{4,})$"  # "1,234" could be either, so it is refused
-NO_NUMBER = ("", "na", "n/a", "null", "none")
+NO_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none")
 _PLAIN_INTEGER = r"\d{1,15}"
 _CURRENCY = re.compile(r"^([-+(\u2212]?)[$€£¥]\s?|\s?[$€£¥]$")
 _NEGATIVE = "^(?:[-\u2212](.*\\d.*)|\\((.*\\d.*)\\)|(.*\\d)-)$"  # also an accountant's (3) and 3-

@@ -65,6 +65,8 @@ def zipped(*members):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";").replace("4.5", "4,5"),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("b,,", "b,NaN,"),
+        CLEAN.replace("b,,", "b,#N/A,"),
         CLEAN.replace(",", " , ").replace("phone", '"phone" '),
         CLEAN.replace("user,item,rating,ts,device", "User ID,movieId,RATING,Timestamp,Device"),
         CLEAN.replace("user,item", "CustomerID,sku"),
