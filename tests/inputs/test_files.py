@@ -156,6 +156,8 @@ def test_a_list_of_sales_fails_if_a_row_is_faulty_or_none_is_left(read):
 )
 def test_movielens_ratings(read, name, content):
     assert read(content, name=name) == ([{"user": "01", "item": "2", "rating": 4, "ts": 881250949}], {})
+    with pytest.raises(InputError, match="it is empty"):
+        read("", name=name)
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8"])

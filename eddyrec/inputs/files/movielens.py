@@ -1,8 +1,10 @@
 """The files of MovieLens that have no header, known by their names."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
+from eddyrec.errors import InputError
 from eddyrec.inputs.files import grids
 from eddyrec.inputs.files.chunks import CELL_BYTES, Chunk
 
@@ -33,6 +35,9 @@ LAYOUTS = {
 
 def read(lines: Iterator[str], layout: Layout) -> Iterator[Chunk]:
     """Flags become one column of genres, written as in the later files."""
+    if not (first := next(lines, "")):
+        raise InputError("it is empty.")
+    lines = chain([first], lines)
     header, flags = layout.header + layout.flags, list(layout.flags)
     rows = ((n, line.split(layout.separator), len(line) + CELL_BYTES * len(header)) for n, line in enumerate(lines, 1))
     for chunk in grids.chunks(header, rows, text=True):
