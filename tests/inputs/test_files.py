@@ -137,7 +137,7 @@ def test_a_list_of_sales_gives_purchases_a_catalogue_and_customers(read):
         {"item": "85A", "description": "Large red mug", "unitprice": 2.95},
         {"item": "22", "description": "Tray", "unitprice": 3},
     ]
-    assert read(SALES, "--users")[0] == [{"user": "17", "country": "France"}]
+    assert read(SALES, "--users", status=0)[0] == [{"user": "17", "country": "France"}]
 
 
 def test_a_list_of_sales_fails_if_a_row_is_faulty_or_none_is_left(read):

@@ -11,6 +11,7 @@ from eddyrec.errors import InputError
 from eddyrec.inputs import frames, lines, numbers, times
 from eddyrec.inputs.events import Refusals
 from eddyrec.inputs.files.columns import pick
+from eddyrec.inputs.files.refused import GUEST
 from eddyrec.inputs.files.sorting import Sorter
 from eddyrec.inputs.files.source import Source, unusable_ids
 
@@ -34,6 +35,8 @@ def sort(source: Source, field: str, sorter: Sorter) -> lines.Lines:
         cells = frames.read_cells(pd.DataFrame(series, chunk.frame.index))
         entries = [{name: cell for name, cell in own.items() if cell != ""} for own in cells]
         written = lines.of_dicts(entries, field)
+        if plan.sales and field == "user":
+            unusable |= {n: GUEST for n, user in enumerate(series[field]) if not user}
         source.refused.add(chunk, refusals := written.refusals | unusable)
         # In a list of sales, returns and corrections of stock have notes such as "damaged" for a description.
         unsold = np.zeros(len(entries), bool)
