@@ -60,7 +60,14 @@ def test_thousands_and_decimals_are_never_guessed(read):
 
 def test_other_spellings_of_numbers_and_a_row_of_totals(read, small_chunks):
     cells = {"(3.5)": -3.5, "3.5-": -3.5, "\u22123.5": -3.5, "\uff14.5": 4.5, "4.5E-01": 0.45, "1 200": 1200}
-    cells |= {"n/a": None, "NaN": None, "#N/A": None, "ask": "ask", "1E5": "1E5", "1234567890123456": "1234567890123456"}
+    cells |= {
+        "n/a": None,
+        "NaN": None,
+        "#N/A": None,
+        "ask": "ask",
+        "1E5": "1E5",
+        "1234567890123456": "1234567890123456",
+    }
     content = "item,price\n" + "".join(f"{n},{cell}\n" for n, cell in enumerate(cells)) + "Total,7\n\n\n"
     rows, reasons = read(content, "--items")
     assert [row.get("price") for row in rows] == list(cells.values())
