@@ -11,10 +11,11 @@ from xxhash import xxh3_64
 
 from eddyrec import display
 from eddyrec.errors import InputError
-from eddyrec.inputs import frames, lines, numbers, times
+from eddyrec.inputs import frames, lines, numbers
 from eddyrec.inputs.events import Columns, Refusals, accepted, check
 from eddyrec.inputs.files.chunks import Chunk
 from eddyrec.inputs.files.columns import pick
+from eddyrec.inputs.files.refused import GUEST, RETURN
 from eddyrec.inputs.files.sorting import Sorter
 from eddyrec.inputs.files.source import Source, unusable_ids
 from eddyrec.inputs.records import write_records
@@ -61,7 +62,7 @@ def gather(source: Source) -> Events:
 
 def _check(source: Source, arrival_ms: int) -> Iterator[_Checked]:
     """If the first row has no time, it is dated `arrival_ms`."""
-    plan, spelling, now_s = source.plan, _spelling(source), time.time()
+    plan, spelling, now_s = source.plan, source.spelling("ts"), time.time()
     default_type = source.options.type or ("purchase" if plan.sales else "")
     if plan.sales:
         display.err.print(f"Rows with a positive {display.plain(plan.sales['quantity'])} get the type {default_type}.")
@@ -79,7 +80,8 @@ def _check(source: Source, arrival_ms: int) -> Iterator[_Checked]:
         events, refusals = check(columns, arrival_ms + np.arange(size), now_s)
         refusals |= unusable_ids("item", series["item"]) | unusable_ids("user", series["user"])
         if plan.sales:
-            refusals = _not_sold(chunk.frame[plan.sales["quantity"]]) | refusals
+            refusals |= {n: GUEST for n in refusals if not columns.user[n] and columns.item[n]}
+            refusals |= _not_sold(chunk.frame[plan.sales["quantity"]])
         yield _Checked(chunk, columns, events, refusals)
         arrival_ms += size
     if unread is not None and not any_time:
@@ -89,19 +91,8 @@ def _check(source: Source, arrival_ms: int) -> Iterator[_Checked]:
         )
 
 
-def _spelling(source: Source) -> times.Spelling:
-    chunks = source.table if "ts" in source.plan.fields else ()
-    spelling = times.survey((source.plan.field_series(own.frame)["ts"] for own in chunks), source.options.day_first)
-    if spelling.day_number:
-        raise InputError(
-            f"The times in {source.table.path}, such as {spelling.day_number:.10g}, look like a spreadsheet's day "
-            "numbers. Format that column as dates and save it again, or use Unix seconds."
-        )
-    return spelling
-
-
 def _not_sold(quantities: pd.Series) -> Refusals:
     return {
-        n: f"quantity is not positive, as in a return: {frames.plain(quantities.iloc[n])!r:.60}"
+        n: f"{RETURN}: {frames.plain(quantities.iloc[n])!r:.60}"
         for n in np.flatnonzero(numbers.not_positive(quantities)).tolist()
     }
