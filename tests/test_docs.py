@@ -8,6 +8,7 @@ import pytest
 
 from eddyrec import ModelConfig, Settings
 from eddyrec.config import HttpSettings
+from eddyrec.security import KafkaSecurity
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -32,6 +33,12 @@ type_weights = {{ view = 0.5, refund = -2 }}
 
 {}
 
+## Kafka security
+
+These go under `[kafka_security]`.
+
+{}
+
 ## HTTP
 
 These go under `[http]`. A key has 16 or more ASCII characters, and no comma or space.
@@ -50,11 +57,12 @@ def settings_page():
     def table(kind):
         rows = ["| Name | Default | Meaning |", "|---|---|---|"]
         for name, default in kind.model_construct().model_dump(mode="json", exclude={"model", "http"}).items():
-            shown = f"`{json.dumps(default)}`" if default not in (None, "", []) and name != "fields" else ""
+            plain = default not in (None, "", []) and not name.endswith(("fields", "security"))
+            shown = f"`{json.dumps(default)}`" if plain else ""
             rows.append(f"| `{name}` | {shown} | {kind.model_fields[name].description} |")
         return "\n".join(rows)
 
-    return SETTINGS_PAGE.format(table(Settings), table(HttpSettings), table(ModelConfig))
+    return SETTINGS_PAGE.format(*map(table, (Settings, KafkaSecurity, HttpSettings, ModelConfig)))
 
 
 def test_the_settings_page_is_current():

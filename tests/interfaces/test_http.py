@@ -183,5 +183,5 @@ def test_schemathesis_finds_no_server_error(new_settings, tmp_path):
         program, url = Path(sys.executable).with_name("schemathesis"), f"{client.settings.http.url}/openapi.json"
         run = subprocess.run([program, "run", url, *arguments], cwd=tmp_path, env={}, capture_output=True, text=True)
         assert run.returncode == 0, run.stdout
-        assert client.wait().events_applied > 1
+        assert client.wait().items > 1
         assert all(child.process.poll() is None for child in supervisor.children)
