@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +23,7 @@ from eddyrec.state.items import StoredItems
 from eddyrec.state.keys import Keys
 from eddyrec.state.lists import Lists
 from eddyrec.state.versions import RedisVersions, Version
+from eddyrec.streams.dead import DeadLetter
 from eddyrec.streams.status import Status, read_status
 from eddyrec.streams.topics import Admin, Partition, Topics
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from eddyrec.models.ensemble import Ensemble
     from eddyrec.models.splitting.model import Split
     from eddyrec.models.symbolic.words import Level
+    from eddyrec.recovery.backups import Recovery
     from eddyrec.serving.replica import Replica
     from eddyrec.state.shards import Shards
     from eddyrec.streams.producer import Producer
@@ -168,6 +170,39 @@ class Client(Api):
         with _servers():
             return read_status(self.settings, self._redis, self._admin)
 
+    def dead_letters(self, limit: int = 20) -> list[DeadLetter]:
+        """The latest refused records, newest first."""
+        from eddyrec.recovery import dead_letters
+
+        with _servers():
+            return dead_letters.latest(self._admin, self.topics, limit)
+
+    def replay_dead_letters(self, reason: str = "", corrected: Mapping[str, str] | None = None) -> int:
+        """Send again, once, those whose reason has this text. With `corrected`, only its origins, with its texts."""
+        from eddyrec.recovery import dead_letters
+
+        def choose(letter: DeadLetter) -> str | None:
+            text = letter.text if corrected is None else corrected.get(letter.origin)
+            return text if reason in letter.reason else None
+
+        with _servers():
+            return dead_letters.replay(self._admin, self.settings, choose)
+
+    def back_up(self, path: str | Path) -> None:
+        """Write the state in Redis to a file. Meanwhile lists are served, and new records wait in Kafka."""
+        with _servers():
+            self._recovery().back_up(Path(path))
+
+    def restore(self, path: str | Path, accept_loss: bool = False) -> None:
+        """Replace the state in Redis with a backup. The workers then apply what Kafka has had since."""
+        with _servers():
+            self._recovery().restore(Path(path), accept_loss)
+
+    def rebuild(self, accept_loss: bool = False) -> None:
+        """Drop the state in Redis. The workers then learn all again from the input topics."""
+        with _servers():
+            self._recovery().rebuild(accept_loss)
+
     def profile(self, user: str | int) -> "list[Level]":
         """As `Recommender.profile`. This and `splits` load part of the item model: too slow for serving."""
         from eddyrec.stages import insight
@@ -227,6 +262,11 @@ class Client(Api):
     def _record(self, item_id: str) -> bytes | None:
         with _servers():
             return self._items.records([item_id])[0]
+
+    def _recovery(self) -> "Recovery":
+        from eddyrec.recovery.backups import Recovery
+
+        return Recovery(self.settings, self._redis, self._admin)
 
     def _stored(self, model: str) -> "tuple[Ensemble, Shards]":
         from eddyrec.state.checkpoints import load_models

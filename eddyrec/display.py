@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from eddyrec.models.splitting.model import Split
     from eddyrec.models.symbolic.words import Level
     from eddyrec.state.versions import Version
+    from eddyrec.streams.dead import DeadLetter
     from eddyrec.streams.status import Status
 
 out = Console(markup=False, highlight=False, emoji=False)
@@ -75,6 +76,17 @@ def click_through(found: Sequence["ClickThrough"]) -> None:
     for own in found:
         rate = "" if own.rate is None else f"{own.rate:.2%}"
         shown.add_row(own.kind, str(own.version), f"{own.impressions:,}", f"{own.clicks:,}", rate)
+    out.print(shown)
+
+
+def dead_letters(found: Sequence["DeadLetter"]) -> None:
+    if not found:
+        err.print("There are no dead letters.")
+        return
+    shown = table("sent (UTC)", "origin", "reason", "record")
+    for own in found:
+        sent, reason = time.strftime("%b %d %H:%M", time.gmtime(own.ts)), own.reason + " (replayed)" * own.replayed
+        shown.add_row(sent, own.origin, plain(reason), plain(own.text[:200]))
     out.print(shown)
 
 

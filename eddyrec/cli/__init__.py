@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from eddyrec.cli import files, lists, models, operating, records, running
+from eddyrec.cli import files, lists, models, operating, records, recovering, running
 from eddyrec.errors import EddyrecError
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (running, files, lists, records, operating, models):
+for commands in (running, files, lists, records, operating, recovering, models):
     app.add_typer(commands.app)
 
 

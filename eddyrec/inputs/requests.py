@@ -11,6 +11,7 @@ from eddyrec.config import MAX_K
 from eddyrec.errors import InputError
 from eddyrec.listing import Kind, Listing, Recommendation, cursor_of, item_key, keys_in
 
+MAX_RECORD_BYTES = 64 * 1024
 MAX_ID_LENGTH = 512
 MAX_VALUE_LENGTH = 200
 MAX_CONTEXT_FIELDS = 32

@@ -10,9 +10,9 @@ import numpy as np
 from eddyrec.errors import InputError
 from eddyrec.inputs.requests import MAX_CONTEXT_FIELDS as MAX_CONTEXT_FIELDS
 from eddyrec.inputs.requests import MAX_ID_LENGTH as MAX_ID_LENGTH
+from eddyrec.inputs.requests import MAX_RECORD_BYTES as MAX_RECORD_BYTES
 from eddyrec.models.arrays import keys_of
 
-MAX_RECORD_BYTES = 64 * 1024
 MAX_NESTING = 32
 MAX_COUNT = 1_000_000
 MAX_AHEAD_S = 86_400  # a time zone mistake is less

@@ -68,6 +68,10 @@ def _open(url: str) -> Redis:
     return Cluster(url=url, retry=Retry(NoBackoff(), retries=0), **options)  # it has its own patience
 
 
+def fixed_settings(settings: Settings) -> dict[str, int]:
+    return {"format": VERSIONS["redis"], "shards": settings.shards, "window_days": settings.model.window_days}
+
+
 def prepare(client: Redis, settings: Settings) -> None:
     """Refuse a Redis that may evict state, or whose state was made under other fixed settings."""
     infos = [node.info("memory") | node.info("persistence") for node in primaries(client)]
@@ -79,8 +83,7 @@ def prepare(client: Redis, settings: Settings) -> None:
             )
     if not all(info.get("aof_enabled") for info in infos):
         log.warning("Redis has no append-only file. After a restart, what it lost is replayed from Kafka.")
-    fixed = {"format": VERSIONS["redis"], "shards": settings.shards, "window_days": settings.model.window_days}
-    key, pipeline = Keys(settings.prefix).meta, client.pipeline()
+    fixed, key, pipeline = fixed_settings(settings), Keys(settings.prefix).meta, client.pipeline()
     for name, value in fixed.items():
         pipeline.hsetnx(key, name, value)
     stored = dict(zip(fixed, map(int, pipeline.hmget(key, list(fixed)).execute()[-1]), strict=True))

@@ -10,6 +10,7 @@ VERSIONS = {
     "list": 1,  # the JSON that apps read
     "wire": 1,  # records in the internal topics
     "erased": 1,  # records in the topic of erasures
+    "backup": 1,  # the file of `eddyrec backup`
     "file": 1,  # a saved Recommender
 }
 

@@ -40,6 +40,29 @@ class Keys:
         """For each imported file's digest, how its lines were numbered."""
         return f"{self.prefix}:imports"
 
+    @property
+    def hold(self) -> str:
+        return f"{self.prefix}:hold"
+
+    def lasting(self, shards: int) -> list[str]:
+        """What a backup has, besides heads. All else is made again from these."""
+        return [
+            self.imports,
+            self.hidden,
+            *map(self.catalogue, ("records", "expiring")),
+            *(
+                self.shard(n, own)
+                for n in range(shards)
+                for own in ("users", "archives", "accounts", "links", "clicks")
+            ),
+            *map(self.trained, ("files", "ledgers")),
+            self.model("pages"),
+        ]
+
+    def draft(self, tag: str, number: int) -> str:
+        """Where a key with this hash tag is put together during a restore."""
+        return f"{self.prefix}:{{{tag}}}:draft:{number}"
+
     def recs(self, user_id: str) -> str:
         return f"{self.prefix}:recs:{user_id}"
 

@@ -21,8 +21,8 @@ from faust.transport.drivers import aiokafka as driver
 
 from eddyrec.errors import FencedError, UnavailableError
 from eddyrec.streams.backlog import Backlog, Chunk, Step
-from eddyrec.streams.stage import Output, Record, Stage
-from eddyrec.streams.topics import MAX_INTERNAL_RECORD_BYTES, Partition
+from eddyrec.streams.stage import Output, Stage
+from eddyrec.streams.topics import MAX_INTERNAL_RECORD_BYTES, Partition, Record
 
 log = logging.getLogger(__name__)
 
@@ -297,7 +297,8 @@ async def _watch(app: Any, runner: Runner, on_ready: Callable[[], object]) -> No
     consumer, reported = app.consumer, dict[Partition, int]()
     while not app.crashed:
         partitions = consumer.partitions()
-        if app.tables.recovery.completed.is_set() and not app.rebalancing and partitions == runner.offsets.keys():
+        settled = runner.stage.held or partitions == runner.offsets.keys()
+        if app.tables.recovery.completed.is_set() and not app.rebalancing and settled:
             on_ready()
         if not partitions:  # Faust does not poll then, so it cannot tell us to let go
             runner.polled_at = time.monotonic()

@@ -6,8 +6,7 @@ It holds no id, and outlives Redis. A profile worker reads it before it takes a 
 import msgspec
 
 from eddyrec.state.formats import VERSIONS, check_version
-from eddyrec.streams.stage import Record
-from eddyrec.streams.topics import Admin
+from eddyrec.streams.topics import Admin, Record
 
 
 class _Erasure(msgspec.Struct):

@@ -1,6 +1,6 @@
 """Publishes events and items, many to a record."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from kafka import KafkaProducer
@@ -8,8 +8,7 @@ from kafka.errors import KafkaError
 
 from eddyrec.config import Settings
 from eddyrec.errors import UnavailableError
-from eddyrec.streams.topics import Partition
-from eddyrec.streams.wire import BATCH_HEADER
+from eddyrec.streams.topics import BATCH_HEADER, Partition, Record
 
 _RECORD_BYTES = 250_000
 _RECORDS_IN_FLIGHT = 16
@@ -18,13 +17,34 @@ _RECORDS_IN_FLIGHT = 16
 class Producer:
     """An idempotent kafka-python producer that returns once Kafka has everything."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, transactional_id: str | None = None) -> None:
         self._producer = KafkaProducer(
-            **settings.kafka_options(), allow_auto_create_topics=False, metrics_enabled=False, max_block_ms=20_000
+            **settings.kafka_options(),
+            transactional_id=transactional_id,
+            allow_auto_create_topics=False,
+            metrics_enabled=False,
+            max_block_ms=20_000,
         )
+        if transactional_id:
+            self._producer.init_transactions()
 
     def close(self) -> None:
         self._producer.close(timeout=5)
+
+    def send(self, records: Iterable[Record]) -> None:
+        pending = [
+            self._producer.send(own.topic, own.value, own.key, list(own.headers), own.partition, own.ts_ms)
+            for own in records
+        ]
+        for sent in pending:
+            sent.get()
+
+    def send_together(self, records: Sequence[Record]) -> None:
+        """All or none. This needs a `transactional_id`, which also fences any earlier producer that had it."""
+        if records:
+            self._producer.begin_transaction()
+            self.send(records)
+            self._producer.commit_transaction()
 
     def publish(
         self, topic: str, lines: Iterable[bytes], file: int = 0, on_progress: Callable[[int], None] = lambda _: None

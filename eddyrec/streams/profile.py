@@ -16,8 +16,8 @@ from eddyrec.state.shards import OwnedShards, by_shard
 from eddyrec.streams import wire
 from eddyrec.streams.backlog import Step
 from eddyrec.streams.erasures import Erasures
-from eddyrec.streams.stage import FencedStage, Output, Record
-from eddyrec.streams.topics import Admin, Partition
+from eddyrec.streams.stage import FencedStage, Output
+from eddyrec.streams.topics import Admin, Partition, Record
 
 _LIVE_MS = 300_000
 _SPARE_SAMPLES_PER_S = 10  # always affordable, so that a slow stream still teaches the ranker about a new network
@@ -36,9 +36,8 @@ class Profile(FencedStage):
         return [self.topics.by_user]
 
     def own(self, partitions: set[Partition]) -> dict[Partition, int]:
-        gained = partitions - self.heads.keys()
-        offsets = super().own(partitions)
-        if gained:
+        owned, offsets = set(self.heads), super().own(partitions)
+        if offsets.keys() - owned:
             self._erasures.follow()
         return offsets
 

@@ -60,7 +60,7 @@ class Rank(Stage):
         return self._model.stamp + self._serving.stamp
 
     def own(self, partitions: set[Partition]) -> dict[Partition, int]:
-        if partitions != self._offsets.keys():
+        if (partitions := self.allowed(partitions, self._offsets)) != self._offsets.keys():
             self._offsets, self._jobs, self._trending_stamp = self.admin.end_offsets(partitions), {}, None
         return dict(self._offsets)
 

@@ -17,8 +17,9 @@ from eddyrec.state.heads import Writes
 from eddyrec.state.items import StoredItems
 from eddyrec.streams import wire
 from eddyrec.streams.backlog import Step
-from eddyrec.streams.stage import FencedStage, Output, Record
-from eddyrec.streams.topics import MAX_INTERNAL_RECORD_BYTES, Admin, Partition
+from eddyrec.streams.dead import letter_of
+from eddyrec.streams.stage import FencedStage, Output
+from eddyrec.streams.topics import BATCH_HEADER, Admin, Partition
 
 _FILE_PLACE = re.compile(rb"(\d{1,19}):(\d{1,15})")
 _PLACE = np.dtype([(name, "i8") for name in ("partition", "offset", "index", "ts", "batched", "file", "line")])
@@ -37,13 +38,13 @@ class _Lines:
             for record in chunk.records:
                 value = record.value or b""
                 headers = dict(record.headers) if record.headers else _NO_HEADERS
-                if wire.BATCH_HEADER not in headers or len(value) > wire.MAX_BATCH_BYTES:
+                if BATCH_HEADER not in headers or len(value) > wire.MAX_BATCH_BYTES:
                     self.texts.append(value)
                     places.append((number, record.offset, 0, record.timestamp, False, 0, 0))
                     continue
                 file, first = (
                     map(int, found.groups())
-                    if (found := _FILE_PLACE.fullmatch(headers[wire.BATCH_HEADER] or b""))
+                    if (found := _FILE_PLACE.fullmatch(headers[BATCH_HEADER] or b""))
                     else (0, 0)
                 )
                 lines = value.split(b"\n")
@@ -58,6 +59,7 @@ class _Lines:
 
 
 class Route(FencedStage):
+    held_by = ("backup", "restore")
     gather_s = 0.035  # this paces the later stages too
 
     def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
@@ -103,10 +105,10 @@ class Route(FencedStage):
             self.heads[partition].progress.count(f"{kind}rejected", fault)
         for n, reason in sorted(refusals.items()):
             (topic, number), place = partitions[numbers[n]], lines.places[n]
-            origin = f"{topic}:{number}:{place['offset']}:{place['index']}".encode()
-            headers = [("reason", reason.encode(errors="backslashreplace")), ("origin", origin)]
-            text = lines.texts[n][: MAX_INTERNAL_RECORD_BYTES // 2]
-            output.records.append(Record(self.topics.dead, 0, text, origin, headers))
+            origin = f"{topic}:{number}:{place['offset']}:{place['index']}"
+            output.records.append(
+                letter_of(self.topics.dead, origin, reason, place["ts"], place["batched"], lines.texts[n])
+            )
 
     def _events(self, lines: _Lines, output: Output) -> Refusals:
         columns, undecoded = read_records(lines.texts, [self._decoders[own] for own in lines.batched])

@@ -1,10 +1,11 @@
 """What every stage is to its Faust agent, and how a stage comes to own a partition."""
 
 import logging
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,22 +14,17 @@ from eddyrec.errors import FencedError, StateError
 from eddyrec.models.arrays import Events, keys_of
 from eddyrec.models.commands import Command, Commands
 from eddyrec.state.connection import Redis
-from eddyrec.state.heads import Head, Heads, Writes
+from eddyrec.state.heads import Head, Heads, Progress, Writes
+from eddyrec.state.hold import Hold
 from eddyrec.state.keys import Keys
 from eddyrec.state.shards import by_shard
 from eddyrec.streams.backlog import Step
-from eddyrec.streams.topics import Admin, Partition, Topics
+from eddyrec.streams.topics import Admin, Partition, Record, Topics
 from eddyrec.streams.wire import Message, encode_parts
 
 log = logging.getLogger(__name__)
 
-
-class Record(NamedTuple):
-    topic: str
-    partition: int
-    value: bytes
-    key: bytes | None = None
-    headers: Sequence[tuple[str, bytes]] = ()
+HOLD_POLL_S = 0.25
 
 
 @dataclass
@@ -53,12 +49,14 @@ class Output:
 
 
 class Stage(ABC):
+    held_by: ClassVar[tuple[str, ...]] = ("restore",)
     step_bytes: ClassVar[int] = 1_000_000
     gather_s: ClassVar[float] = 0  # how long records may wait to share a step, when many are coming
 
     def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
         self.settings, self.client, self.admin = settings, client, admin
         self.keys, self.topics, self.store = Keys(settings.prefix), Topics(settings), Heads(client)
+        self.held, self._hold, self._asked_at = False, Hold(client, self.keys), 0.0
 
     @property
     @abstractmethod
@@ -78,6 +76,15 @@ class Stage(ABC):
     def process(self, step: Step) -> Output:
         """Work through records that go on from the offsets that `own` returned."""
 
+    def allowed(self, partitions: set[Partition], owned: Collection[Partition]) -> set[Partition]:
+        """`partitions`, or none during a hold."""
+        if time.monotonic() > self._asked_at + HOLD_POLL_S or (not self.held and partitions.difference(owned)):
+            purpose, self._asked_at = self._hold.purpose(), time.monotonic()
+            if purpose == "restore" and not self.held:
+                log.warning("Pausing for `eddyrec restore` or `rebuild`. If that was interrupted, run it again.")
+            self.held = purpose in self.held_by
+        return set() if self.held else partitions
+
     def tick(self) -> float:
         """Do work that needs no new record, and return the seconds until there may be more."""
         return 1.0
@@ -95,7 +102,7 @@ class FencedStage(Stage):
         self.heads: dict[Partition, Head] = {}
 
     def own(self, partitions: set[Partition]) -> dict[Partition, int]:
-        if partitions != self.heads.keys():
+        if (partitions := self.allowed(partitions, self.heads)) != self.heads.keys():
             kept = {partition: head for partition, head in self.heads.items() if partition in partitions}
             self.heads = kept | self._claim(partitions - kept.keys())
         return {partition: head.progress.offset or 0 for partition, head in self.heads.items()}
@@ -133,17 +140,11 @@ class FencedStage(Stage):
                 # An input topic may well be older than we are, but no stage may miss what an earlier one sent.
                 if firsts[partition] and topic not in self.topics.inputs:
                     raise StateError(
-                        f"Redis has no state for {topic}, and that topic no longer reaches back to its start. Restore "
-                        f"Redis from a backup, or rebuild under a new prefix with {self.topics.events} in `topics`."
+                        f"Redis has no state for {topic}, and that topic no longer reaches back to its start. Run "
+                        "`eddyrec restore` with a backup, or `eddyrec rebuild`."
                     )
                 progress.topic_id, progress.offset = facts[topic].id, firsts[partition]
-            fault = None
-            if progress.topic_id != facts[topic].id:
-                fault = "was deleted and created again"
-            elif progress.offset < firsts[partition]:
-                fault = f"no longer has the offsets {progress.offset} to {firsts[partition] - 1}, which were never read"
-            elif progress.offset > ends[partition]:
-                fault = f"ends at offset {ends[partition]}, but was read up to {progress.offset}"
+            fault = lost_records(progress, facts[topic].id, firsts[partition], ends[partition])
             if fault and not self.settings.resume_after_loss:
                 raise StateError(
                     f"Partition {partition[1]} of {topic} {fault}, so events may be lost. To go on with what Kafka "
@@ -158,3 +159,13 @@ class FencedStage(Stage):
                     progress.topic_id, progress.offset = facts[topic].id, firsts[partition]
         self.store.commit([(head, {}) for head in heads.values()])
         return heads
+
+
+def lost_records(progress: Progress, topic_id: str, first: int, end: int) -> str | None:
+    """Why a partition that now holds these offsets cannot be read on from `progress`, if it cannot."""
+    offset = progress.offset or 0
+    if progress.topic_id != topic_id:
+        return "was deleted and created again"
+    if offset < first:
+        return f"no longer has the offsets {offset} to {first - 1}, which are still to be read"
+    return f"ends at offset {end}, but was read up to {offset}" if offset > end else None

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -25,6 +25,8 @@ from eddyrec.state.keys import Keys
 from eddyrec.streams.login import known_brokers, open_admin
 
 MAX_INTERNAL_RECORD_BYTES = 8_000_000
+# A record with this header holds JSON Lines. Its value is empty, or "<file digest>:<number of the first line>".
+BATCH_HEADER = "eddyrec-batch"
 _EVENT_PARTITIONS = 4
 _DAY_MS = 86_400_000
 _TIMEOUT_S = 20
@@ -36,6 +38,15 @@ Partition = tuple[str, int]
 T = TypeVar("T")
 
 logging.getLogger("kafka").addHandler(logging.NullHandler())
+
+
+class Record(NamedTuple):
+    topic: str
+    partition: int
+    value: bytes
+    key: bytes | None = None
+    headers: Sequence[tuple[str, bytes]] = ()
+    ts_ms: int | None = None  # now, unless given
 
 
 class Topics:
@@ -152,7 +163,7 @@ class Admin:
         ):
             return
         place, progress_at = TopicPartition(*partition), time.monotonic()
-        options = self._settings.kafka_options()
+        options = self._settings.kafka_options() | {"isolation_level": "read_committed"}
         with closing(KafkaConsumer(**options, enable_auto_commit=False, fetch_max_wait_ms=20)) as consumer:
             consumer.assign([place])
             consumer.seek(place, start)

@@ -11,8 +11,6 @@ from eddyrec.models.commands import Commands, Erased
 from eddyrec.state.formats import VERSIONS, check_version
 from eddyrec.streams.topics import MAX_INTERNAL_RECORD_BYTES
 
-# A record with this header holds JSON Lines. Its value is empty, or "<file digest>:<number of the first line>".
-BATCH_HEADER = "eddyrec-batch"
 MAX_BATCH_BYTES = 1_000_000
 _INDEX_BITS = 20  # a position is a record's offset, then the index within the record
 

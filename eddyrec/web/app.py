@@ -10,12 +10,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from eddyrec.web import lists, operating, records
+from eddyrec.web import dead_letters, lists, operating, records
 from eddyrec.web.access import Access
 from eddyrec.web.routing import Problem, reply
 from eddyrec.web.service import Service
 
-_ROUTES = [*lists.routes, *records.routes, *operating.routes]
+_ROUTES = [*lists.routes, *records.routes, *dead_letters.routes, *operating.routes]
 
 
 class _PlainRoute(APIRoute):

@@ -1,0 +1,163 @@
+"""Backs up the state in Redis, and replaces it: from a backup, or from nothing.
+
+A backup is taken while route is held and the later stages have caught up. So it depends on no internal topic, and
+going on from it needs only the input topics from where route was.
+"""
+
+import time
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+
+from eddyrec.config import Settings
+from eddyrec.errors import InputError, StateError, UnavailableError
+from eddyrec.state import snapshots
+from eddyrec.state.connection import Redis, fixed_settings, prepare
+from eddyrec.state.formats import check_version
+from eddyrec.state.heads import Heads, Progress, decode_progress
+from eddyrec.state.hold import Hold
+from eddyrec.state.keys import STAMP_FIELD, Keys
+from eddyrec.state.snapshots import Header, Part
+from eddyrec.streams.erasures import Erasures
+from eddyrec.streams.producer import Producer
+from eddyrec.streams.stage import HOLD_POLL_S, lost_records
+from eddyrec.streams.topics import Admin, Partition, Topics
+
+_STILL_S = 4 * HOLD_POLL_S
+_PATIENCE_S = 60
+_TRIES = 3
+
+
+class Recovery:
+    def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
+        self._settings, self._client, self._admin = settings, client, admin
+        self._keys, self._topics = Keys(settings.prefix), Topics(settings)
+        self._hold = Hold(client, self._keys)
+        admin.create(self._topics)
+        self._facts = admin.describe(self._topics.layout)
+        self._inputs = self._partitions(self._topics.inputs)
+        self._internal = self._partitions([self._topics.by_user, self._topics.lessons])
+
+    def back_up(self, path: Path) -> None:
+        prepare(self._client, self._settings)
+        try:
+            for _ in range(_TRIES):
+                self._await_still(lambda: self._hold.take("backup"), caught_up=True)
+                if self._write(path):
+                    return
+        finally:
+            self._hold.lift()
+        raise UnavailableError("The state kept changing while it was read. No backup was written.")
+
+    def restore(self, path: Path, accept_loss: bool) -> None:
+        header, wanted = snapshots.check(path), fixed_settings(self._settings)
+        check_version("redis", header.fixed["format"])
+        for name, own in (header.fixed | {"prefix": header.prefix}).items():
+            if own != (given := wanted.get(name, self._settings.prefix)):
+                raise InputError(f"{path} was made with {name} = {own}, but the settings say {given}.")
+        heads = {own: decode_progress(header.heads.get(self._topics.head_key(own))) for own in self._all}
+        self._replace(heads, header.cutoffs, snapshots.parts_in(path), accept_loss)
+
+    def rebuild(self, accept_loss: bool) -> None:
+        heads = {own: Progress(self._facts[own[0]].id, 0) for own in self._all}
+        self._replace(heads, {}, (), accept_loss)
+
+    @property
+    def _all(self) -> list[Partition]:
+        return self._inputs + self._internal
+
+    def _partitions(self, topics: list[str]) -> list[Partition]:
+        return [(topic, number) for topic in topics for number in range(self._facts[topic].partitions)]
+
+    def _heads(self) -> dict[Partition, Progress]:
+        return dict(zip(self._all, Heads(self._client).read(map(self._topics.head_key, self._all)), strict=True))
+
+    def _position(self) -> tuple[dict[Partition, int], dict[Partition, int]]:
+        """How far each partition has been read, and where the internal ones end."""
+        read = {partition: own.offset or 0 for partition, own in self._heads().items()}
+        return read, self._admin.end_offsets(self._internal)
+
+    def _await_still(self, renew: Callable[[], None], caught_up: bool) -> None:
+        last, moved_at = None, 0.0
+        while True:
+            renew()
+            read, ends = position = self._position()
+            if position != last:
+                last, moved_at = position, time.monotonic()
+            behind = caught_up and any(read[own] < end for own, end in ends.items())
+            if time.monotonic() > moved_at + (_PATIENCE_S if behind else _STILL_S):
+                if behind:
+                    raise UnavailableError("A backup needs profile and learn to catch up. Are their workers running?")
+                return
+            time.sleep(HOLD_POLL_S / 2)
+
+    def _write(self, path: Path) -> bool:
+        """Whether the state stood still meanwhile. The trainer is not held, and Redis may lose a hold."""
+
+        def fingerprint() -> object:
+            return self._position(), self._client.hget(self._keys.trained("ledgers"), STAMP_FIELD)
+
+        class Changed(Exception):
+            pass
+
+        before, erasures = fingerprint(), Erasures(self._admin, self._topics.erased)
+        erasures.follow()
+        heads = {self._topics.head_key(own): msgspec.msgpack.encode(head) for own, head in self._heads().items()}
+        try:
+            with snapshots.writing(path) as write:
+                write(Header(self._keys.prefix, time.time(), fixed_settings(self._settings), heads, erasures.cutoffs))
+                for part in snapshots.read_parts(self._client, self._keys.lasting(self._settings.shards)):
+                    write(part)
+                    self._hold.take("backup")
+                if fingerprint() != before:
+                    raise Changed
+        except Changed:
+            return False
+        return True
+
+    def _replace(
+        self, heads: dict[Partition, Progress], cutoffs: dict[int, int], parts: Iterable[Part], accept_loss: bool
+    ) -> None:
+        firsts, ends = self._admin.first_offsets(self._inputs), self._admin.end_offsets(self._inputs)
+        for own in self._inputs:
+            head = heads[own]
+            if head.offset is not None and (
+                fault := lost_records(head, self._facts[own[0]].id, firsts[own], ends[own])
+            ):
+                if not accept_loss:
+                    raise StateError(
+                        f"Partition {own[1]} of {own[0]} {fault}. Nothing was changed. To go on with what Kafka "
+                        "still has, add --accept-loss."
+                    )
+                head.offset = None
+                head.count("losses", 1)
+        self._await_still(lambda: self._hold.take("restore"), caught_up=False)
+        self._keep_erasures(cutoffs)
+        # Heads go first, which fences whoever has not let go.
+        for own in self._all:
+            self._client.unlink(self._topics.head_key(own))
+        kept = {self._keys.hold.encode(), self._keys.imports.encode()}
+        found = (key for key in self._client.scan_iter(f"{self._keys.prefix}:*", 2000) if key not in kept)
+        while some := list(islice(found, 2000)):
+            pipeline = self._client.pipeline(transaction=False)
+            for key in some:
+                pipeline.unlink(key)
+            pipeline.execute()
+        prepare(self._client, self._settings)
+        snapshots.load_parts(self._client, self._keys, parts)
+        for own, end in self._admin.end_offsets(self._internal).items():  # what is in them will be sent again
+            heads[own].topic_id, heads[own].offset = self._facts[own[0]].id, end
+        for own, head in heads.items():
+            self._client.hset(self._topics.head_key(own), "progress", msgspec.msgpack.encode(head))
+        self._hold.lift()
+
+    def _keep_erasures(self, cutoffs: dict[int, int]) -> None:
+        """For a Kafka that is new as well."""
+        (erasures := Erasures(self._admin, self._topics.erased)).follow()
+        if missing := {key: own for key, own in cutoffs.items() if own > erasures.cutoffs.get(key, -1)}:
+            erasures.cutoffs |= missing
+            with closing(Producer(self._settings)) as producer:
+                producer.send(map(erasures.record, missing))

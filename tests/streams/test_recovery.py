@@ -1,0 +1,102 @@
+"""Dead letters, backups and rebuilding, while the workers run."""
+
+import json
+import time
+
+import pytest
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import AdminClient
+
+from eddyrec.errors import InputError, StateError
+from eddyrec.state.hold import Hold
+from eddyrec.state.keys import Keys
+from tests.support import assert_same_state, command, eventually, messy, publish, working
+
+LOG = messy(3000).drop_duplicates("id")
+
+
+@pytest.fixture(scope="module")
+def system(new_settings):
+    settings = new_settings(model={"models": ["popularity", "splitting"]})
+    with working(settings, ["route", "profile", "learn", "rank"]) as (_, client):
+        yield client
+
+
+def test_a_backup_and_the_topics_give_all_back_and_so_do_the_topics_alone(system, redis, tmp_path):
+    keys, file = Keys(system.settings.prefix), tmp_path / "backup"
+
+    def assert_whole():
+        status = system.wait()
+        assert (status.events_applied, status.events_learned) == (len(LOG), len(LOG))
+        assert_same_state(redis, system.settings, LOG)
+        assert (system.item("{odd}")["hidden"], redis.sismember(keys.hidden, "{odd}")) == (True, 1)
+        assert system.export_user("gone")["attributes"] == {}
+        assert len(system.recommend("0", filter={"colour": {"none": ["red"]}})) == 10
+
+    system.update_item("{odd}", {"hidden": True, "colour": "red"})
+    system.add_users([{"user": "gone", "age": 1}])
+    system.learn(LOG[:1500])  # still on its way when the backup starts
+    assert command(system, "backup", str(file)).returncode == 0
+    assert file.stat().st_mode & 0o077 == 0
+    system.learn(LOG[1500:])
+    system.erase_user("gone")
+    system.restore(file)
+    assert_whole()
+    assert command(system, "rebuild").returncode == 1  # nobody said yes
+    system.rebuild()
+    assert_whole()
+
+    system.back_up(file)
+    (tmp_path / "cut").write_bytes(file.read_bytes()[:-9])
+    (tmp_path / "newer").write_bytes(file.read_bytes().replace(b"backup 1", b"backup 9", 1))
+    (tmp_path / "other").write_text("user,item\n")
+    for name, error, message in (
+        ("cut", StateError, "cut short"),
+        ("newer", StateError, "format 9"),
+        ("other", InputError, "not a backup"),
+    ):
+        with pytest.raises(error, match=message):
+            system.restore(tmp_path / name)
+    other = AdminClient({"bootstrap.servers": system.settings.kafka})
+    old = [system.topics.events] * 4 + [system.topics.by_user] * 8 + [system.topics.lessons]
+    places = [TopicPartition(topic, old[:n].count(topic), -1) for n, topic in enumerate(old)]
+    [done.result() for done in other.delete_records(places).values()]
+    with pytest.raises(StateError, match=r"no longer has the offsets 0 .* Nothing was changed"):
+        system.rebuild()
+    assert system.status().events_applied == len(LOG)
+    system.restore(file)  # it needs none of what has expired
+    assert_whole()
+
+
+def test_an_interrupted_backup_or_restore_holds_the_workers_until_it_is_over(system, redis):
+    hold, before = Hold(redis, Keys(system.settings.prefix)), system.wait().events_applied
+    hold.take("backup")
+    assert 0 < redis.ttl(Keys(system.settings.prefix).hold) <= 30
+    with pytest.raises(StateError, match="A backup is under way"):
+        Hold(redis, Keys(system.settings.prefix)).take("backup")
+    hold.take("restore")
+    assert redis.ttl(Keys(system.settings.prefix).hold) == -1
+    system.learn([{"user": "patient", "item": "1"}])
+    hold.lift()
+    eventually(lambda: system.status().events_applied == before + 1)
+
+
+def test_dead_letters_are_listed_corrected_and_replayed_once(system, tmp_path):
+    records = [b'{"usr":"fixed","item":"1"}', b"\xff\x1b[2J", b'{"user":"x","item":"1","ts":%d}' % (time.time() + 1e6)]
+    publish(system.settings.kafka, system.topics.events, records, key=lambda _: "one partition")
+    assert system.wait().events_rejected == 3
+    assert "\x1b" not in (shown := command(system, "dead", "list").stdout)
+    assert "UTF-8" in shown
+    letters = json.loads(command(system, "dead", "list", "--json").stdout)
+    assert [own["reason"][:7] for own in letters] == ["ts is m", "not UTF", "user is"]
+    (file := tmp_path / "corrected.json").write_text(json.dumps(letters[2:]).replace("usr", "user"))
+    assert [command(system, "dead", "replay", "--corrected", str(file)).stdout for _ in range(2)] == [
+        "Sent 1 again.\n",
+        "Sent 0 again.\n",
+    ]
+    assert system.replay_dead_letters("UTF-8") == 1
+    system.wait()
+    assert [own["ts"] for own in system.export_user("fixed")["recent"]] == [letters[2]["ts"]]
+    found = [(own.reason[:7], own.replayed) for own in system.dead_letters(4)]
+    assert found == [("not UTF", False), ("ts is m", False), ("not UTF", True), ("user is", True)]
+    assert len(system.dead_letters(2)) == 2
