@@ -57,15 +57,12 @@ def settings_page():
     def table(kind):
         rows = ["| Name | Default | Meaning |", "|---|---|---|"]
         for name, default in kind.model_construct().model_dump(mode="json", exclude={"model", "http"}).items():
-            shown = (
-                f"`{json.dumps(default)}`"
-                if default not in (None, "", []) and not name.endswith(("fields", "security"))
-                else ""
-            )
+            plain = default not in (None, "", []) and not name.endswith(("fields", "security"))
+            shown = f"`{json.dumps(default)}`" if plain else ""
             rows.append(f"| `{name}` | {shown} | {kind.model_fields[name].description} |")
         return "\n".join(rows)
 
-    return SETTINGS_PAGE.format(table(Settings), table(KafkaSecurity), table(HttpSettings), table(ModelConfig))
+    return SETTINGS_PAGE.format(*map(table, (Settings, KafkaSecurity, HttpSettings, ModelConfig)))
 
 
 def test_the_settings_page_is_current():

@@ -82,7 +82,7 @@ def test_an_erased_user_is_in_no_later_training_nor_in_a_saved_file(tmp_path):
     loaded = Recommender.load(tmp_path / "saved")
     loaded.learn(log[log["user"] == "u3"].assign(user="private-person"))
     assert b"private-person" not in repr(loaded.__getstate__()).encode()
-    assert len(read_histories(loaded._stages.ensemble, loaded._stages.users.chunks()).users.keys) == 7
+    assert len(read_histories(loaded._stages.ensemble, loaded._stages.users.chunks()).user_keys) == 7
 
 
 def test_erasure_holds_when_redis_is_lost_and_the_log_replayed(new_settings, redis):

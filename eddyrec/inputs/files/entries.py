@@ -8,17 +8,20 @@ import numpy as np
 import pandas as pd
 
 from eddyrec.errors import InputError
-from eddyrec.inputs import frames, lines, numbers
+from eddyrec.inputs import frames, lines, numbers, times
+from eddyrec.inputs.events import Refusals
 from eddyrec.inputs.files.columns import pick
+from eddyrec.inputs.files.refused import GUEST
 from eddyrec.inputs.files.sorting import Sorter
 from eddyrec.inputs.files.source import Source, unusable_ids
 
 _TOTALS = ("total", "totals", "grand total")
+_EARLIEST_EXPIRY_S = 1e8  # in 1973. Less is a year or a shelf life, and would take the item off every list.
 
 
 def sort(source: Source, field: str, sorter: Sorter) -> lines.Lines:
     """The last row of each id. With reserved columns, rows are steps that build on each other, so then all are kept."""
-    plan, readers = source.plan, _number_readers(source)
+    plan, readers, spelling = source.plan, _number_readers(source), source.spelling("expires")
     for chunk in source.chunks():
         series: dict[str, Any] = pick(chunk.frame, plan.fields | plan.others)
         unusable, series[field] = unusable_ids(field, series[field]), frames.texts(series[field])
@@ -26,9 +29,14 @@ def sort(source: Source, field: str, sorter: Sorter) -> lines.Lines:
             unusable[len(chunk.frame) - 1] = f"{field} marks a row of totals: {series[field][-1]!r}"
         for name, read in readers.items():
             series[name] = pd.Series(list(map(read, series[name].tolist())), chunk.frame.index, object)
+        if "expires" in series:
+            series["expires"], too_early = _expiries(series["expires"], spelling)
+            unusable = too_early | unusable
         cells = frames.read_cells(pd.DataFrame(series, chunk.frame.index))
         entries = [{name: cell for name, cell in own.items() if cell != ""} for own in cells]
         written = lines.of_dicts(entries, field)
+        if plan.sales and field == "user":
+            unusable |= {n: GUEST for n, user in enumerate(series[field]) if not user}
         source.refused.add(chunk, refusals := written.refusals | unusable)
         # In a list of sales, returns and corrections of stock have notes such as "damaged" for a description.
         unsold = np.zeros(len(entries), bool)
@@ -44,6 +52,16 @@ def sort(source: Source, field: str, sorter: Sorter) -> lines.Lines:
         else:
             sorter.replace(rows)
     return lines.Lines(sorter, {})
+
+
+def _expiries(column: pd.Series, spelling: times.Spelling) -> tuple[pd.Series, Refusals]:
+    """Unix times, and the rows with a number too small to be meant as one. Other cells stay, to be refused later."""
+    found = times.read(column, spelling)
+    refusals = {
+        n: f"expires is a small number, not a time: {frames.plain(column.iloc[n])!r:.60}"
+        for n in np.flatnonzero((found > 0) & (found < _EARLIEST_EXPIRY_S)).tolist()
+    }
+    return pd.Series(found, column.index, object).mask(np.isinf(found), column.astype(object)), refusals
 
 
 def _number_readers(source: Source) -> dict[str, Callable[[Any], Any]]:

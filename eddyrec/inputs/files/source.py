@@ -1,6 +1,6 @@
 """A file that has been read and understood, and is ready to be checked."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,8 @@ from rich.progress import Progress
 
 from eddyrec import display
 from eddyrec.config import FieldNames
+from eddyrec.errors import InputError
+from eddyrec.inputs import times
 from eddyrec.inputs.events import Refusals
 from eddyrec.inputs.files import table
 from eddyrec.inputs.files.chunks import Chunk
@@ -36,11 +38,24 @@ class Source:
             yield chunk
             self.bars.advance(task, len(chunk.frame) + len(chunk.faults))
 
+    def spelling(self, field: str) -> times.Spelling:
+        """How the times in `field` are written, judging by the whole file."""
+        parts = (self.plan.field_series(own.frame)[field] for own in (self.table if field in self.plan.fields else ()))
+        spelling = times.survey(parts, self.options.day_first, field)
+        if spelling.day_number:
+            raise InputError(
+                f"The times in {self.table.path}, such as {spelling.day_number:.10g}, look like a spreadsheet's day "
+                "numbers. Format that column as dates and save it again, or use Unix seconds."
+            )
+        return spelling
+
 
 @contextmanager
-def open_source(path: Path, kind: str, names: FieldNames, options: Options, bars: Progress) -> Iterator[Source]:
+def open_source(
+    path: Path, kind: str, names: FieldNames, options: Options, bars: Progress, ignored: Sequence[str] = ()
+) -> Iterator[Source]:
     """`kind` is events, items or users. Prints how the columns are taken, and in the end what was refused."""
-    planner, megabytes = Planner(path, kind, names, options), path.stat().st_size // 10**6 + 1
+    planner, megabytes = Planner(path, kind, names, options, ignored), path.stat().st_size // 10**6 + 1
     task = bars.add_task("Read (MB)", total=megabytes)
 
     def show(position: int) -> None:
