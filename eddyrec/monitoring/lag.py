@@ -58,6 +58,7 @@ class LagWatch:
         owned = {partition for beat in live for partition in beat.partitions}
         proven = beats if stage == "rank" else [beat for beat in beats if now - beat.started > self._stall_s]
         total = sum(own.size for own in backlogs.values())
+        events = max(events, total)  # a stage's events are counted a moment before its records
         mark = [own.offset for own in backlogs.values()], [beat.vitals.steps for beat in proven if beat.vitals.steps]
         stuck_s = stage_s = self._unmoved_s(stage, total > 0, mark, now)
         partitions = []

@@ -14,6 +14,7 @@ from eddyrec.state.beats import Beat, Beats
 from eddyrec.state.cluster import primaries
 from eddyrec.state.connection import Redis, connect
 from eddyrec.state.heads import Progress
+from eddyrec.state.hold import Hold
 from eddyrec.state.keys import Keys
 from eddyrec.state.versions import RedisVersions, Version
 from eddyrec.streams import status as counting
@@ -44,6 +45,8 @@ class _Stored(NamedTuple):
     beats: list[Beat]
     versions: dict[str, list[Version]]
     memory: RedisMemory
+    hold: str | None
+    ts: float  # when the progress was read: all ages are counted up to then
 
 
 class _Kafka(NamedTuple):
@@ -71,7 +74,8 @@ class Observer:
         self._partitions = self._partitions if found is None else found
         stored = self._redis.ask(self._read)
         behind = self._kafka.ask(lambda kafka: _behind(kafka, stored.progress)) if stored and self._kafka.up else None
-        snapshot = Snapshot(time.time(), {own.name.lower(): own.up for own in (self._kafka, self._redis)})
+        servers = {own.name.lower(): own.up for own in (self._kafka, self._redis)}
+        snapshot = Snapshot(stored.ts if stored else time.time(), servers)
         snapshot.problems = [f"{own.name} does not answer." for own in (self._kafka, self._redis) if not own.up]
         if stored:
             snapshot.status = counting.status_of(
@@ -87,6 +91,8 @@ class Observer:
             for own in snapshot.stages
             if own.stalled
         ]
+        if snapshot.problems and stored and stored.hold:
+            snapshot.problems.append(f"A {stored.hold} is holding the workers back.")
         return snapshot
 
     def _judge(
@@ -114,7 +120,9 @@ class Observer:
             beats=Beats(client, self._keys).read(time.time()),
             versions=RedisVersions(client, self._keys).all(),
             memory=RedisMemory(sum(info["used_memory"] for info in infos), sum(limits) if all(limits) else 0),
+            hold=Hold(client, self._keys).purpose(),
             progress=counting.read_progress(self._topics, client, self._partitions),
+            ts=time.time(),
         )
 
 
