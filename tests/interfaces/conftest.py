@@ -30,7 +30,7 @@ def stock(api):
 @pytest.fixture(scope="package")
 def system(new_settings):
     http = {f"{right}_keys": [key] for right, key in KEYS.items()}
-    settings = new_settings(http=http, shards=3, model={"repeat_hours": {"refill": 0}})
+    settings = new_settings(http=http, shards=3, stall_s=3, model={"repeat_hours": {"refill": 0}})
     with working(settings, [*Role, SERVE]) as (supervisor, client):
         client.workers = dict(zip([*Role, SERVE], supervisor.children, strict=True))
         stock(client)

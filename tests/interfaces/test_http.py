@@ -140,7 +140,7 @@ def test_each_key_opens_its_own_routes_only(http, system):
     assert len(operations) >= 17
     assert {right for method, _, right in operations if method == "delete"} == {"write", "admin"}
     with httpx.Client(base_url=system.settings.http.url, trust_env=False) as bare:
-        assert bare.get("/healthz").status_code == 200
+        assert bare.get("/readyz").status_code == 200
         for method, path, right in operations:
             shown = [{}, {"X-API-Key": "x" * 20}, *({"X-API-Key": KEYS[own]} for own in ("read", "write"))]
             statuses = [bare.request(method, f"{path}?refuse=me", headers=own).status_code for own in shown]
