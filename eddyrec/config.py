@@ -170,6 +170,15 @@ class Settings(BaseSettings):
         default=3600, gt=0, description="Retrain this often, if events have come, even if fewer than `train_events`."
     )
     train_budget_s: float = Field(default=120, gt=0, description="The most time that fitting one model may take.")
+    user_idle_days: float = Field(
+        default=365, gt=0, le=36_500, description="A user is dropped when nothing has arrived for them for this long."
+    )
+    item_idle_days: float = Field(
+        default=365,
+        gt=0,
+        le=36_500,
+        description="The same for an item that is not in the catalogue, or was deleted or expired as long ago.",
+    )
     resume_after_loss: bool = Field(
         default=False, description="Go on, instead of stopping, when Kafka no longer has events that were never read."
     )

@@ -130,6 +130,20 @@ def test_a_burst_trends_when_all_events_are_minutes_old():
     assert recommender.recommend("stranger")[0].item == "burst"
 
 
+@pytest.mark.parametrize("items", [17, 300])
+def test_a_bot_does_not_own_trending(recommender, items):
+    """It sends 300 times as much as the hundred people who come in the same hour."""
+    clicks, people = (
+        np.arange(30_000),
+        [{"user": f"n{n}", "item": f"c{n % 10}", "ts": END + 30 * n} for n in range(100)],
+    )
+    bot = pd.DataFrame({"user": "bot", "item": (clicks % items).astype(str), "ts": END + clicks / 10})
+    recommender.learn(pd.concat([bot, pd.DataFrame(people)]))
+    assert sum(item.isdigit() for item in items_of(recommender.trending())) <= 2
+    assert recommender.export_user("bot")["events"] == 30_000
+    assert kinds(recommender.recommend("u1")).count("b") >= 9
+
+
 def test_a_backfill_of_last_year_does_not_trend(recommender):
     recommender.learn([{"user": f"n{n}", "item": "old", "ts": START - 365 * 86_400 + n} for n in range(60)])
     assert "old" not in items_of(recommender.recommend("stranger"))

@@ -255,14 +255,15 @@ class ItemUpdates(msgspec.Struct, array_like=True, tag="items"):
     item_ids: list[str]
     traits: list[list[tuple[str, str]] | None]  # (attribute, value or word); None leaves them as they are
     closes: list[int]  # when the item leaves the lists: HIDDEN, the time at which it expires, or 0 for never
+    listed: list[bool]  # False if it was deleted
     origins: np.ndarray
 
     def __len__(self) -> int:
         return len(self.item_ids)
 
     def take(self, indices: np.ndarray) -> "ItemUpdates":
-        item_ids, traits, closes = ([own[n] for n in indices] for own in (self.item_ids, self.traits, self.closes))
-        return ItemUpdates(item_ids, traits, closes, self.origins.take(indices))  # type: ignore[arg-type]
+        item_ids, traits, closes, listed = ([own[n] for n in indices] for own in msgspec.structs.astuple(self)[:-1])
+        return ItemUpdates(item_ids, traits, closes, listed, self.origins.take(indices))
 
 
 def trait_keys(traits: Iterable[tuple[str, str]]) -> np.ndarray:

@@ -51,6 +51,9 @@ class Attributes(Model):
         chosen = items[debuts.values["learned"][items] > 0]
         debuts.values[chosen], debuts.changed[chosen] = 0, True
 
+    def retire(self, gone: np.ndarray) -> None:
+        self.index.retire(gone)
+
     def offer(self, queries: Queries) -> list[Offer]:
         if not self.catalogue.traits.size:
             return []

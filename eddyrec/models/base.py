@@ -152,6 +152,10 @@ class Model(ABC):
     def explain(self, evidence: int) -> str:
         """Put a piece of evidence into words."""
 
+    def retire(self, gone: np.ndarray) -> None:
+        """Drop what points to the item rows that `gone` flags. Their own columns are blanked for the next items."""
+        return
+
     def forget(self, user_keys: np.ndarray) -> None:
-        """Drop whatever is kept under the keys of these users, who have been erased."""
+        """Drop whatever is kept under the keys of these users, who were erased or have expired."""
         return

@@ -5,7 +5,7 @@ import numpy as np
 from eddyrec.models.arrays import HIDDEN, ItemUpdates, Ragged, keys_of, trait_keys
 from eddyrec.models.clock import Clock
 from eddyrec.models.jit import kernel
-from eddyrec.models.tables import Memory
+from eddyrec.models.tables import FREE, TOUCHED, Memory
 
 MAX_TRAITS = 32  # of one item
 MAX_ATTRIBUTES = 32  # that are told apart; further ones count as one
@@ -26,6 +26,8 @@ class Catalogue:
         # The number of updates so far, and for each item that number when its attributes last changed.
         self.revision = memory.array("catalogue.revision", np.zeros(1, np.int64))
         self.revised = memory.items.column("revised", np.int64)
+        self.revised.outlives_row = True
+        self.listed, self.touched = memory.items.column("listed", np.bool_), memory.items.column(TOUCHED, np.uint32)
         self.item_traits = memory.items.column("traits", np.dtype([("rows", "<i4", (MAX_TRAITS,)), ("count", "<i4")]))
         self.traits = memory.table("traits")
         self.names = self.traits.column("name", object)
@@ -59,8 +61,10 @@ class Catalogue:
         return self._newest[self._newest > 0] - 1
 
     def update(self, updates: ItemUpdates) -> None:
-        known = self._items.size
-        rows = self._items.add(keys_of(updates.item_ids), updates.item_ids).tolist()
+        unknown = self._items.find(keys := keys_of(updates.item_ids)) < 0
+        new = (added := self._items.add(keys, updates.item_ids))[unknown]
+        rows = added.tolist()
+        self.listed.values[rows], self.listed.changed[rows] = updates.listed, True
         self.closes.values[rows], self.closes.changed[rows] = updates.closes, True
         latest = {row: traits for row, traits in zip(rows, updates.traits, strict=True) if traits is not None}
         names = [name for traits in latest.values() for name in traits]
@@ -77,9 +81,18 @@ class Catalogue:
         own["rows"][np.arange(MAX_TRAITS) < own["count"][:, None]] = found
         self.item_traits.values[changed], self.item_traits.changed[changed] = own, True
         if self._learned[0]:
-            self._introduce(np.arange(known, self._items.size))
+            self._introduce(np.unique(new))
         touched = np.array(list(dict.fromkeys(rows)), np.int64)
         self._index(touched[(self.debuts.values["learned"][touched] > 0) & (self.closes.values[touched] != HIDDEN)])
+
+    def retire(self, items: np.ndarray) -> None:
+        """Free the rows of these items, and of the traits that nothing has any more."""
+        self._count(self.traits_of(items).values, -1)
+        unheld = (self.holders.values == 0) & (self.traits.keys.values != FREE)
+        self.traits.free(np.flatnonzero(unheld[: self.traits.size]))
+        self._items.free(items)
+        self.revision += 1
+        self.closes.values[items], self.revised.values[items], self.revised.changed[items] = HIDDEN, self.revision, True
 
     def _introduce(self, items: np.ndarray) -> None:
         self.debuts.values[items], self.debuts.changed[items] = (self._clock.now, self._learned[0]), True

@@ -7,7 +7,7 @@ from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
 from eddyrec.models.conditions import Conditions
 from eddyrec.models.jit import kernel
-from eddyrec.models.slots import add_shares, bump, offer_slots, slots_dtype, squash, weight_in
+from eddyrec.models.slots import add_shares, bump, drop_slots, offer_slots, slots_dtype, squash, weight_in
 from eddyrec.models.tables import Memory
 
 _SMOOTHING = 20.0
@@ -40,6 +40,9 @@ class Context(Model):
                 for array in (c.values, c.changed)
             ]
             _learn(batch.steps.take(batch.at), batch.freshness, conditions, self.all_liked, *columns)
+
+    def retire(self, gone: np.ndarray) -> None:
+        drop_slots(gone, self.lately)
 
     def offer(self, queries: Queries) -> list[Offer]:
         conditions = self.conditions.find(queries.context)

@@ -107,6 +107,14 @@ class Ensemble:
         for model in self.models:
             model.forget(user_keys)
 
+    def retire(self, items: np.ndarray) -> None:
+        """Forget these item rows, so that new items can have them."""
+        gone = np.zeros(self.memory.items.capacity, np.bool_)
+        gone[items] = True
+        for model in self.models:
+            model.retire(gone)
+        self.catalogue.retire(items)
+
     def describe(self, queries: Queries, at_least: int, scope: Scope | None = None) -> Described:
         """Find candidates, and describe them."""
         scope = scope or Scope.at(queries.now)

@@ -6,7 +6,7 @@ from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
 from eddyrec.models.jit import kernel
-from eddyrec.models.slots import add_shares, bump, offer_slots, slots_dtype, squash
+from eddyrec.models.slots import add_shares, bump, drop, offer_slots, slots_dtype, squash
 from eddyrec.models.tables import Memory
 
 _EVENT_STEPS = np.array([1, 3, 8, 16, 32, 64, 128, 256])
@@ -43,6 +43,9 @@ class Habits(Model):
             situations,
             batch.freshness,
         )
+
+    def retire(self, gone: np.ndarray) -> None:
+        drop(self.lately, np.zeros(_AGES, np.bool_), gone)
 
     def offer(self, queries: Queries) -> list[Offer]:
         ages = self._situations(queries)[:, :1]

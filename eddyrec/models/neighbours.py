@@ -6,7 +6,7 @@ from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
 from eddyrec.models.jit import kernel
-from eddyrec.models.slots import add_shares, bump, offer_slots, slots_dtype, squash
+from eddyrec.models.slots import add_shares, bump, drop_slots, offer_slots, slots_dtype, squash
 from eddyrec.models.tables import Memory
 
 _REACH = 10  # earlier events that an event is paired with
@@ -53,6 +53,9 @@ class Neighbours(Model):
             array for column in (self.after, self.before, self.lately) for array in (column.values, column.changed)
         ]
         _learn(batch.steps, batch.first, batch.at, batch.freshness, *tables)
+
+    def retire(self, gone: np.ndarray) -> None:
+        drop_slots(gone, self.after, self.before, self.lately)
 
     def offer(self, queries: Queries) -> list[Offer]:
         recent = queries.recent[:, :12]

@@ -17,7 +17,8 @@ _RIVALS = 30
 
 
 class Fitted(Scorer, Trained):
-    """A version names items and traits by their rows, which a checkpoint never renumbers.
+    """A version names items and traits by their rows, which are never renumbered. One that takes over the row of an
+    expired one has that one's parameters until the next version.
 
     It is judged by how often it puts a liked item above, or a disliked one below, items drawn from other events.
     """

@@ -5,6 +5,7 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import DAY_MS, Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
+from eddyrec.models.bots import SKETCH_CELLS, repeats
 from eddyrec.models.jit import kernel
 from eddyrec.models.tables import Memory
 
@@ -18,6 +19,7 @@ _RUNGS = len(HALF_LIVES_MS)
 _AGE = _RUNGS + 2  # lines of features
 _BURST, _STANDOUT, _DORMANT = range(_RUNGS + 6, _RUNGS + 9)
 _LEADERS = 1024
+_BUSY_EVENTS = 50  # a user with more is watched for repeats beyond the events that a lesson carries
 _FLOOR = -5.0  # a decayed count below 2 ** _FLOOR is as good as none
 
 # `heat` is log2 of the sum of weight * 2 ** (ts / half-life). It needs no update as time passes, and no order.
@@ -52,6 +54,8 @@ class Popularity(Model):
         self.total = memory.array("popularity.total", np.full(_RUNGS, -np.inf))
         self.leaders = memory.array("popularity.leaders", np.full((_RUNGS, _LEADERS), -1, np.int32))
         self.leader_heat = memory.array("popularity.leader_heat", np.full((_RUNGS, _LEADERS), -np.inf))
+        self._sketch = memory.array("popularity.repeats", np.zeros(SKETCH_CELLS, np.uint8))
+        self._noted = memory.array("popularity.noted", np.zeros(1, np.int64))
 
     def learn(self, batch: Batch) -> None:
         items = self.items
@@ -65,7 +69,17 @@ class Popularity(Model):
             batch.first,
             batch.at,
             batch.ts,
+            batch.user_keys,
+            batch.events_before,
+            self._sketch,
+            self._noted,
         )
+
+    def retire(self, gone: np.ndarray) -> None:
+        for leaders, heat in zip(self.leaders, self.leader_heat, strict=True):
+            leaders[dropped := gone[leaders]], heat[dropped] = -1, -np.inf
+            order = np.argsort(-heat, kind="stable")
+            leaders[:], heat[:] = leaders[order], heat[order]
 
     def offer(self, queries: Queries) -> list[Offer]:
         lows = np.zeros(len(queries), np.int64)
@@ -123,6 +137,10 @@ def _learn(
     first: np.ndarray,
     at: np.ndarray,
     ts: np.ndarray,
+    user_keys: np.ndarray,
+    events_before: np.ndarray,
+    sketch: np.ndarray,
+    noted: np.ndarray,
 ) -> None:
     for event in range(len(at)):
         row, weight = steps[at[event]]["item"], steps[at[event]]["weight"]
@@ -132,12 +150,14 @@ def _learn(
         item["events"] += 1
         if weight <= 0:
             continue
+        times = 0
         for earlier in range(max(first[event], at[event] - 16), at[event]):
-            if steps[earlier]["item"] == row:
-                # One user's repeats say little about what others want.
-                item["repeats"] += 1
-                weight *= 0.1
-                break
+            times += steps[earlier]["item"] == row
+        if events_before[event] > _BUSY_EVENTS:
+            times = max(times, repeats(sketch, noted, user_keys[event], row))
+        if times:  # one user's repeats say little about what others want
+            item["repeats"] += 1
+            weight *= 0.1 / times**2
         log_weight = np.log2(np.float64(weight))
         for rung in range(_RUNGS):
             heat = ts[event] / HALF_LIVES_MS[rung] + log_weight

@@ -192,7 +192,7 @@ def _gather(
     for n in range(len(steps)):
         step = steps[n]
         rows[count], ratings[count] = _half(splits, step["item"], step["sketch"]), step["rating"]
-        wanted = not np.isnan(step["rating"]) and (rows[count] != but or but < 0)
+        wanted = step["item"] >= 0 and not np.isnan(step["rating"]) and (rows[count] != but or but < 0)
         count += wanted and _under(split, step["sketch"]) == _under(split, context)
     return count
 

@@ -8,6 +8,7 @@ import numpy as np
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Offer
 from eddyrec.models.jit import kernel
+from eddyrec.models.tables import Column
 
 WAYS = 8
 
@@ -48,6 +49,21 @@ def bump(table: np.ndarray, changed: np.ndarray, row: int, item: int, weight: fl
         items[weakest], weights[weakest] = item + 1, weight
     else:
         weights[weakest] -= weight
+
+
+def drop_slots(gone: np.ndarray, *columns: Column) -> None:
+    """Empty the slots of the items that `gone` flags."""
+    for column in columns:
+        drop(column.values, column.changed, gone)
+
+
+@kernel
+def drop(table: np.ndarray, changed: np.ndarray, gone: np.ndarray) -> None:
+    for row in range(len(table)):
+        items = table[row]["items"]
+        for slot in range(len(items) if table[row]["total"] else 0):
+            if items[slot] and gone[items[slot] - 1]:
+                items[slot], table[row]["weights"][slot], changed[row] = 0, 0, True
 
 
 @kernel

@@ -9,6 +9,8 @@ from numpy.typing import DTypeLike
 from eddyrec.models.arrays import objects
 from eddyrec.models.jit import kernel, mix
 
+FREE = -(2**63)  # the key of a row that is waiting to be used again
+TOUCHED = "touched"  # the column, in tables whose rows expire, of when each was last used, in Unix seconds
 _FIRST_CAPACITY = 256
 
 
@@ -17,6 +19,7 @@ class Column:
 
     def __init__(self, dtype: DTypeLike, capacity: int) -> None:
         self.values = np.zeros(capacity, dtype)
+        self.outlives_row = False  # it keeps its value when the row is freed
         self.changed = np.zeros(capacity, np.bool_)
 
     def grow(self, capacity: int) -> None:
@@ -26,12 +29,14 @@ class Column:
 
 
 class Table:
-    """Rows found by a 64-bit key, numbered in order of arrival."""
+    """Rows found by a 64-bit key, numbered in order of arrival. A row keeps its number until it is freed."""
 
     def __init__(self) -> None:
         self.size = 0
         self.columns: dict[str, Column] = {}
-        self.index = np.full(2 * _FIRST_CAPACITY, -1, np.int32)  # open addressing, at most half full
+        self.index = np.full(2 * _FIRST_CAPACITY, -1, np.int32)  # open addressing
+        self._stale = 0  # entries of the index whose rows have other keys by now
+        self._free: np.ndarray | None = None
         self.keys = self.column("key", np.int64)
 
     @classmethod
@@ -44,6 +49,11 @@ class Table:
     @property
     def capacity(self) -> int:
         return len(self.index) // 2
+
+    @property
+    def count(self) -> int:
+        """How many rows are in use."""
+        return self.size - len(self._free_rows())
 
     def column(self, name: str, dtype: DTypeLike) -> Column:
         if name not in self.columns:
@@ -61,15 +71,24 @@ class Table:
         missing = np.flatnonzero(rows < 0)
         if len(missing):
             firsts = np.sort(missing[np.unique(keys[missing], return_index=True)[1]])
-            new = slice(self.size, self.size + len(firsts))
-            self.reserve(new.stop)
+            reused, self._free = np.split(self._free_rows(), [len(firsts)])
+            new = np.append(reused, self.size + np.arange(len(firsts) - len(reused)))
+            self.reserve(size := self.size + len(firsts) - len(reused))
+            if len(reused):
+                self._blank(reused)
             self.keys.values[new], self.keys.changed[new] = keys[firsts], True
             if names is not None:
                 column = self.columns["name"]
                 column.values[new], column.changed[new] = objects([names[n] for n in firsts.tolist()]), True
-            self.extend(new.stop)
-            rows[missing] = self.find(keys[missing])
+            self._enter_again(reused)
+            _enter(self.index, self.keys.values, np.arange(self.size, size))
+            self.size, rows[missing] = size, self.find(keys[missing])
         return rows
+
+    def free(self, rows: np.ndarray) -> None:
+        """Blank these rows, for later keys to use. Whatever points to them must be dropped too."""
+        self._blank(rows)
+        self.keys.values[rows], self._free = FREE, None
 
     def reserve(self, rows: int) -> None:
         """Make room for this many rows."""
@@ -77,13 +96,35 @@ class Table:
             capacity = 1 << (rows - 1).bit_length()
             for column in self.columns.values():
                 column.grow(capacity)
-            self.index = np.full(2 * capacity, -1, np.int32)
-            _enter(self.index, self.keys.values, 0, self.size)
+            self._index_all(capacity)
 
-    def extend(self, size: int) -> None:
-        """Take in the rows up to `size`, whose keys are already written."""
-        _enter(self.index, self.keys.values, self.size, size)
-        self.size = size
+    def loaded(self, size: int, rekeyed: np.ndarray) -> None:
+        """Take in keys that were written directly: those of the rows `rekeyed`, and of new rows up to `size`."""
+        self._enter_again(rekeyed)
+        _enter(self.index, self.keys.values, np.arange(self.size, size))
+        self.size, self._free = size, None
+
+    def _free_rows(self) -> np.ndarray:
+        if self._free is None:
+            self._free = np.flatnonzero(self.keys.values[: self.size] == FREE)
+        return self._free
+
+    def _blank(self, rows: np.ndarray) -> None:
+        for column in self.columns.values():
+            if not column.outlives_row:
+                blank = "" if column.values.dtype == object else np.zeros(1, column.values.dtype)
+                column.values[rows], column.changed[rows] = blank, True
+
+    def _enter_again(self, rows: np.ndarray) -> None:
+        self._stale += len(rows)
+        if self._stale > self.capacity // 4:
+            self._index_all(self.capacity)
+        elif len(rows):
+            _enter(self.index, self.keys.values, rows)
+
+    def _index_all(self, capacity: int) -> None:
+        self.index, self._stale = np.full(2 * capacity, -1, np.int32), 0
+        _enter(self.index, self.keys.values, np.arange(self.size))
 
 
 class Memory:
@@ -131,9 +172,10 @@ def _find_all(index: np.ndarray, keys: np.ndarray, wanted: np.ndarray) -> np.nda
 
 
 @kernel
-def _enter(index: np.ndarray, keys: np.ndarray, low: int, high: int) -> None:
-    for row in range(low, high):
-        place = mix(0, keys[row]) & (len(index) - 1)
-        while index[place] >= 0:
-            place = (place + 1) & (len(index) - 1)
-        index[place] = row
+def _enter(index: np.ndarray, keys: np.ndarray, rows: np.ndarray) -> None:
+    for row in rows:
+        if keys[row] != FREE:
+            place = mix(0, keys[row]) & (len(index) - 1)
+            while index[place] >= 0:
+                place = (place + 1) & (len(index) - 1)
+            index[place] = row

@@ -6,7 +6,7 @@ from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import LESSON_HISTORY, RECENT, Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
 from eddyrec.models.jit import kernel, mix
-from eddyrec.models.slots import add_shares, bump, offer_slots, slots_dtype, squash
+from eddyrec.models.slots import add_shares, bump, drop_slots, offer_slots, slots_dtype, squash
 from eddyrec.models.tables import Memory
 
 _PAIRS = 8
@@ -47,6 +47,9 @@ class WindowTaste(Model):
             batch.at,
             mix(self.config.seed, batch.learned),
         )
+
+    def retire(self, gone: np.ndarray) -> None:
+        drop_slots(gone, self.companions)
 
     def offer(self, queries: Queries) -> list[Offer]:
         seeds, weights = _heaviest(*queries.taste, 16)

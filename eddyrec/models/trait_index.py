@@ -5,7 +5,7 @@ import numpy as np
 from eddyrec.models.base import Batch, Offer
 from eddyrec.models.catalogue import Catalogue
 from eddyrec.models.jit import kernel
-from eddyrec.models.slots import bump, offer_slots, slots_dtype
+from eddyrec.models.slots import bump, drop_slots, offer_slots, slots_dtype
 from eddyrec.models.tables import Memory
 
 _FADE = 0.005
@@ -23,6 +23,9 @@ class TraitIndex:
         if self._catalogue.traits.size and batch.first_for("traits"):
             traits, lately = self._catalogue.item_traits.values, self._lately
             _learn(traits, lately.values, lately.changed, batch.steps, batch.at, batch.freshness)
+
+    def retire(self, gone: np.ndarray) -> None:
+        drop_slots(gone, self._lately)
 
     def offer(self, traits: np.ndarray, weights: np.ndarray, quota: int) -> Offer:
         """What was lately chosen under `traits`, (queries, seeds); -1 pads."""

@@ -85,16 +85,18 @@ def _describe(commands: list[Describe], users: UserStore) -> None:
         after = replace(unpack_profiles(users.fetch("users", user_ids)), traits=Ragged.join(traits, np.dtype(np.int64)))
         users.write(UserChanges(user_ids, keys_of(user_ids), after.versions, pack_profiles(after), {}))
         accounts = zip(lasts.values(), map(Account.decode, users.fetch("accounts", user_ids)), strict=True)
-        users.put("accounts", {new.user: Account(new.attributes, old.visitors).encode() for new, old in accounts})
+        users.put(
+            "accounts", {new.user: Account(new.attributes, old.visitors, old.dated).encode() for new, old in accounts}
+        )
 
 
 def _hand_over(join: Join, users: UserStore) -> list[Command]:
     if _is_covered(join, users):
         return []
     profile, archive, account = (users.fetch(part, [join.user])[0] for part in ("users", "archives", "accounts"))
-    _remove(join.user, users)
+    remove([join.user], users)
     users.put("links", {join.user: join.account.encode()})
-    users.put("accounts", {join.user: Account(visitors=Account.decode(account).visitors).encode()})
+    users.put("accounts", {join.user: Account(visitors=Account.decode(account).visitors, dated=join.dated).encode()})
     return [Handover(join.account, join.dated, join.user, profile, archive)]
 
 
@@ -106,7 +108,9 @@ def _take_over(handover: Handover, users: UserStore, config: ModelConfig) -> lis
     users.put("links", {handover.user: None})
     account = Account.decode(users.fetch("accounts", user_ids)[0])
     visitors = list(dict.fromkeys([*account.visitors, handover.visitor]))[-MAX_VISITORS:]
-    users.put("accounts", {handover.user: msgspec.structs.replace(account, visitors=visitors).encode()})
+    users.put(
+        "accounts", {handover.user: msgspec.structs.replace(account, visitors=visitors, dated=handover.dated).encode()}
+    )
     if handover.profile:
         both = united(unpack_profiles(users.fetch("users", user_ids)), unpack_profiles([handover.profile]))
         windows = Ragged.join(list(map(unpack_archive, [*users.fetch("archives", user_ids), handover.archive])), WINDOW)
@@ -124,8 +128,7 @@ def _erase(erase: Erase, users: UserStore) -> list[Command]:
         return []  # somebody else has logged in on that device since
     if repeated and _began_after(erase, users):
         return []  # in a replay, the user's return may overtake the erasure
-    _remove(erase.user, users)
-    users.put("links", {erase.user: None})
+    remove([erase.user], users)
     sent: list[Command] = [Erase(visitor, erase.dated, erase.user) for visitor in Account.decode(account).visitors]
     return sent + ([Erase(link.decode(), erase.dated)] if link and not erase.account else [])
 
@@ -136,8 +139,9 @@ def _began_after(erase: Erase, users: UserStore) -> bool:
     return bool(len(times) and times.min() > erase.dated)
 
 
-def _remove(user_id: str, users: UserStore) -> None:
-    users.write(
-        UserChanges(objects([user_id]), keys_of([user_id]), np.zeros(1, np.int64), objects([None]), {user_id: None})
-    )
-    users.put("accounts", {user_id: None})
+def remove(user_ids: list[str], users: UserStore) -> None:
+    """Drop all that a shard has of these users. Their lists follow."""
+    nothing, versions = dict.fromkeys(user_ids), np.zeros(len(user_ids), np.int64)
+    users.write(UserChanges(objects(user_ids), keys_of(user_ids), versions, objects([None] * len(user_ids)), nothing))
+    users.put("accounts", nothing)
+    users.put("links", nothing)

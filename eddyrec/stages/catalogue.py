@@ -26,7 +26,10 @@ def revise(entries: Sequence[Entry], read: ReadRecords = lambda item_ids: [None]
     """Doing it again on its own outcome changes nothing."""
     changes, refusals = read_items(entries)
     item_ids = list(dict.fromkeys(change.item for change in changes.values()))
-    records, updates = dict(zip(item_ids, read(item_ids), strict=True)), ItemUpdates([], [], [], np.zeros(0, ORIGIN))
+    records, updates = (
+        dict(zip(item_ids, read(item_ids), strict=True)),
+        ItemUpdates([], [], [], [], np.zeros(0, ORIGIN)),
+    )
     for n, change in changes.items():
         before = msgspec.json.decode(stored) if (stored := records[change.item]) else {}
         after = {} if change.deleted else _changed(before, change)
@@ -40,6 +43,7 @@ def revise(entries: Sequence[Entry], read: ReadRecords = lambda item_ids: [None]
             continue
         records[change.item] = record if after else None
         updates.item_ids.append(change.item)
+        updates.listed.append(not change.deleted)
         updates.traits.append(traits_of(attributes_of(after)) if change.attributes or change.deleted else None)
         updates.closes.append(HIDDEN if after.get("hidden", True) else round(1000 * (after["expires"] or 0)))
     updates.origins = np.zeros(len(updates), ORIGIN)

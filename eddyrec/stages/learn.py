@@ -7,6 +7,7 @@ import numpy as np
 from eddyrec.models.arrays import Lessons, spans, widened
 from eddyrec.models.base import Batch, Users
 from eddyrec.models.blas import one_thread
+from eddyrec.models.bots import heard
 from eddyrec.models.ensemble import Described, Ensemble
 from eddyrec.models.jit import kernel, mix, uniform
 from eddyrec.models.quality import K, LiveQuality, ranks_of
@@ -28,7 +29,8 @@ def learn(ensemble: Ensemble, lessons: Lessons, on_scored: OnScored) -> None:
         ensemble.name_types(lessons.types)
     ensemble.weights.observe(rows["rating"])
     steps, archived = ensemble.weights.steps(lessons.rows), ensemble.weights.steps(lessons.archives.values)
-    samples = np.flatnonzero(lessons.targets)
+    samples, counted = np.flatnonzero(lessons.targets), heard(lessons.user_keys, lessons.events_before)
+    samples, everyone = samples[counted[samples]], counted.all()
     low = 0
     with one_thread():
         while low < len(lessons):
@@ -39,7 +41,8 @@ def learn(ensemble: Ensemble, lessons: Lessons, on_scored: OnScored) -> None:
                 high = min(high, samples[_MAX_SLICE_SAMPLES])
             if len(due := samples[: np.searchsorted(samples, high)]) and ensemble.learned:
                 _test_and_train(ensemble, lessons, due, steps, archived, on_scored)
-            part = slice(low, high)
+            high = min(high, len(lessons))
+            part = slice(low, high) if everyone else low + np.flatnonzero(counted[low:high])
             # An item gets its row only now: one that had a row before its first event would be a hint of the future.
             steps["item"][lessons.at[part]] = ensemble.memory.items.add(rows["item"][part], lessons.item_ids[part])
             ts, freshness = ensemble.clock.advance(lessons.user_keys[part], rows["ts"][part].copy())
@@ -57,9 +60,9 @@ def learn(ensemble: Ensemble, lessons: Lessons, on_scored: OnScored) -> None:
                 lessons.conditions,
                 ensemble.learned,
             )
-            for model in ensemble.models:
+            for model in ensemble.models if len(ts) else ():
                 model.learn(batch)
-            ensemble.learned += len(ts)
+            ensemble.learned += high - low
             low = high
 
 

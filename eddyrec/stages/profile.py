@@ -7,6 +7,7 @@ import numpy as np
 
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import IMPRESSION, RECENT, WINDOW, Events, Lessons, Ragged, starts_of, type_keys, widened
+from eddyrec.models.bots import FULLY_HEARD
 from eddyrec.models.jit import kernel, uniform
 from eddyrec.models.profiles import Absorbed, Profiles, absorb
 from eddyrec.models.windows import as_windows, compact
@@ -44,6 +45,7 @@ def profile(events: Events, users: UserStore, config: ModelConfig, rate: float) 
         timelines.values, timelines.starts, absorbed.at, owners, events.user_keys[absorbed.fresh], config.seed, rate
     )
 
+    targets *= before.events[owners] <= FULLY_HEARD  # a sample carries its user's whole archive
     wanted = _overflowing(timelines)
     wanted[owners[targets > 0]] = True
     stored = np.flatnonzero(wanted & (before.events > before.recent.lengths))

@@ -14,7 +14,7 @@ class StoredItems:
 
     def __init__(self, client: Redis, keys: Keys) -> None:
         self._client, self._hidden = client, keys.hidden
-        self._records, self._expiring = keys.catalogue("records"), keys.catalogue("expiring")
+        self._records, self._expiring, self._closed = map(keys.catalogue, ("records", "expiring", "closed"))
 
     def records(self, item_ids: Sequence[str]) -> list[bytes | None]:
         return list(self._client.hmget(self._records, item_ids)) if item_ids else []
@@ -29,9 +29,22 @@ class StoredItems:
             self._records: records,
             self._hidden: Members({item_id: 0 < own <= now_ms or None for item_id, own in closes.items()}),
             self._expiring: Scores({item_id: own if own > now_ms else None for item_id, own in closes.items()}),
+            # Those that expired or were deleted. One that is merely hidden closes at 1.
+            self._closed: Scores(
+                {
+                    item_id: now_ms if 1 < own <= now_ms or records.get(item_id, True) is None else None
+                    for item_id, own in closes.items()
+                }
+            ),
         }
 
-    def lapse(self, now_ms: int) -> Writes:
-        """What hides the items that have expired; empty if none has."""
-        due = self._client.zrangebyscore(self._expiring, 0, now_ms, start=0, num=_EXPIRED_AT_ONCE)
-        return self.writes({}, dict.fromkeys(map(bytes.decode, due), now_ms), now_ms) if due else {}
+    def lapse(self, now_ms: int, idle_ms: int) -> Writes:
+        """What hides the items that have expired, or else drops those that expired or were deleted `idle_ms` ago."""
+        if due := self._due(self._expiring, now_ms):
+            return self.writes({}, dict.fromkeys(due, now_ms), now_ms)
+        if dead := dict.fromkeys(self._due(self._closed, now_ms - idle_ms)):
+            return {self._records: dead, self._hidden: Members(dead), self._closed: Scores(dead)}
+        return {}
+
+    def _due(self, key: str, until_ms: int) -> list[str]:
+        return list(map(bytes.decode, self._client.zrangebyscore(key, 0, until_ms, start=0, num=_EXPIRED_AT_ONCE)))

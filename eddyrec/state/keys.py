@@ -49,7 +49,7 @@ class Keys:
         return [
             self.imports,
             self.hidden,
-            *map(self.catalogue, ("records", "expiring")),
+            *map(self.catalogue, ("records", "expiring", "closed")),
             *(
                 self.shard(n, own)
                 for n in range(shards)
@@ -75,7 +75,7 @@ class Keys:
         return f"{self.prefix}:route:{topic}:{partition}"
 
     def catalogue(self, part: str) -> str:
-        """`part` is head, records or expiring. Their tag is the name of the hidden set, which is written with them."""
+        """`part` is head, records, expiring or closed. Their tag is the name of the hidden set, written with them."""
         return f"{self.prefix}:{{{self.hidden}}}:{part}"
 
     def shard(self, shard: int, part: str) -> str:

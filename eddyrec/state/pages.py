@@ -12,7 +12,7 @@ import numpy as np
 
 from eddyrec.errors import StateError
 from eddyrec.models.arrays import objects
-from eddyrec.models.tables import Column, Memory
+from eddyrec.models.tables import Column, Memory, Table
 from eddyrec.state.formats import VERSIONS, check_version
 
 PAGES_PER_TURN = 1000
@@ -90,13 +90,22 @@ def load_in_turns(memory: Memory, pages: Mapping[str, bytes]) -> Iterator[None]:
     first = {name for name in pages if name.startswith("array/") or "/key/" in name or "/name/" in name}
     for name, table in memory.tables.items():
         table.reserve(sizes[name])
+    watched = {name: _key_rows(table, f"column/{name}/key/", first) for name, table in memory.tables.items()}
+    before = {name: table.keys.values[watched[name]] for name, table in memory.tables.items()}
     lay(first)
     for name, table in memory.tables.items():
-        table.extend(sizes[name])
+        table.loaded(sizes[name], watched[name][table.keys.values[watched[name]] != before[name]])
     rest = list(pages.keys() - first)
     for low in range(0, len(rest), PAGES_PER_TURN):
         yield
         lay(rest[low : low + PAGES_PER_TURN])
+
+
+def _key_rows(table: Table, stem: str, names: Iterable[str]) -> np.ndarray:
+    """The rows that `table` has already, of those whose keys are in the pages `names`."""
+    numbers, each = [int(name[len(stem) :]) for name in names if name.startswith(stem)], _page_rows(table.keys)
+    rows = (np.array(numbers, np.int64)[:, None] * each + np.arange(each)).ravel()
+    return np.asarray(rows[rows < table.size])
 
 
 def _load_page(column: Column, row: int, data: bytes) -> None:

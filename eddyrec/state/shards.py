@@ -1,5 +1,6 @@
 """Users' state in Redis, spread over shards."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from eddyrec.models.arrays import keys_of
 from eddyrec.state.connection import Redis
 from eddyrec.state.heads import Head, Increments
 from eddyrec.state.keys import Keys
-from eddyrec.state.users import CHUNK_USERS, Ids, Part, StoredUsers, UserChanges
+from eddyrec.state.users import CHUNK_USERS, Ids, Part, StoredUsers, UserChanges, stamped
 
 
 def by_shard(user_keys: np.ndarray, shards: int) -> Iterator[tuple[int, np.ndarray]]:
@@ -58,7 +59,9 @@ class OwnedShards:
         """Note the new state, and a mark that says which version still needs a list."""
         for shard, own in by_shard(changes.user_keys, self._shards):
             user_ids = changes.user_ids[own].tolist()
-            self._pending(shard, "users").update(zip(user_ids, changes.profiles[own].tolist(), strict=True))
+            self._pending(shard, "users").update(
+                zip(user_ids, stamped(changes.profiles[own].tolist(), time.time()), strict=True)
+            )
             self._pending(shard, "dirty").update(zip(user_ids, changes.versions[own].tolist(), strict=True))
         self.put("archives", changes.archives)
 
@@ -104,8 +107,12 @@ class Shards:
 
     def scan(self, shard: int, part: str, count: int) -> Iterator[list[str]]:
         """The user ids in a shard's "users" or "dirty", about `count` at a time."""
+        return map(list, self.entries(shard, part, count))
+
+    def entries(self, shard: int, part: str, count: int) -> Iterator[dict[str, bytes]]:
+        """`scan`, with what is stored under each id."""
         cursor = None
         while cursor != 0:
             cursor, found = self._client.hscan(self._keys.shard(shard, part), cursor or 0, count=count)
             if found:
-                yield [user_id.decode() for user_id in found]
+                yield {user_id.decode(): stored for user_id, stored in found.items()}

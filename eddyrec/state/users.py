@@ -1,11 +1,14 @@
 """How a user's state is encoded, and the store that holds it in memory.
 
-A profile is little-endian 64-bit words: the format in the low byte of the first and the number of events above it;
-16-bit section lengths, in words, in the next two; the version; then recent rows, context, counters, ids, traits and
-impressions. An archive is the format as one word, then window rows. An account is MessagePack. A link is the id of the
-user whom a visitor joined.
+A profile is little-endian 64-bit words. The first has the format in its low byte, and the number of events above it.
+The next two have six 16-bit section lengths, in words, and as 32 bits the Unix second of the last write to Redis. Then
+come the version, recent rows, context, counters, ids, traits and impressions.
+
+An archive is the format as one word, then window rows. An account is MessagePack. A link is the id of the user whom a
+visitor joined.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,6 +28,7 @@ CHUNK_USERS = 500
 _SECTIONS = (ROW, np.dtype("<i8"), COUNTER, np.dtype("<i8"), np.dtype("<i8"), SHOWN)
 _COUNT, _HEADER_WORDS = len(_SECTIONS), 4
 _EMPTY_PROFILE = np.array([VERSIONS["user"], 0, 0, 0], "<i8").tobytes()
+_STAMP = slice(20, 24)
 _ARCHIVE_HEADER = _EMPTY_PROFILE[:8]
 
 
@@ -53,6 +57,7 @@ class Account(msgspec.Struct, omit_defaults=True):
 
     attributes: bytes = b"{}"  # JSON
     visitors: list[str] = []  # who joined this user, the latest last
+    dated: int = 0  # of the last login; it keeps a visitor's link, and an account with no profile, from expiring
 
     @classmethod
     def decode(cls, stored: bytes | None) -> "Account":
@@ -136,6 +141,15 @@ def pack_profiles(profiles: Profiles) -> np.ndarray:
     packed[starts[:-1] + _HEADER_WORDS - 1] = profiles.versions
     data, bounds = packed.tobytes(), (8 * starts).tolist()
     return objects([data[low:high] for low, high in pairwise(bounds)])
+
+
+def stamped(profiles: Sequence[bytes | None], now_s: float) -> list[bytes | None]:
+    stamp = math.ceil(now_s).to_bytes(4, "little")
+    return [own and own[: _STAMP.start] + stamp + own[_STAMP.stop :] for own in profiles]
+
+
+def stamp_of(profile: bytes) -> int:
+    return int.from_bytes(profile[_STAMP], "little")
 
 
 def unpack_archive(stored: bytes | None) -> np.ndarray:

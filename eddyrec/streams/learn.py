@@ -5,8 +5,9 @@ import time
 import msgspec
 
 from eddyrec.config import Settings
-from eddyrec.models.arrays import ItemUpdates, Lessons
+from eddyrec.models.arrays import ItemUpdates, Lessons, keys_of
 from eddyrec.models.commands import Erased
+from eddyrec.stages import expiry
 from eddyrec.stages.learn import learn, live_quality
 from eddyrec.state.checkpoints import StoredModel
 from eddyrec.state.connection import Redis
@@ -14,9 +15,10 @@ from eddyrec.state.versions import RedisVersions
 from eddyrec.streams import wire
 from eddyrec.streams.backlog import Step
 from eddyrec.streams.serving import Serving
-from eddyrec.streams.stage import FencedStage, Output
+from eddyrec.streams.stage import DAY_S, FencedStage, Output, sweep_pause_s
 from eddyrec.streams.topics import Admin, Partition
 
+_SWEEP_AGAIN_S = 5
 _FEW_EVENTS = 20
 _CHECKPOINT_S = 1.0
 _CHECKPOINT_SHARE = 0.07  # of the time, when many events are coming
@@ -29,6 +31,7 @@ class Learn(FencedStage):
     def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
         super().__init__(settings, client, admin)
         self._serving = Serving(RedisVersions(client, self.keys), settings.model)
+        self._item_idle_s, self._user_idle_s = settings.item_idle_days * DAY_S, settings.user_idle_days * DAY_S
 
     @property
     def inputs(self) -> list[str]:
@@ -43,6 +46,7 @@ class Learn(FencedStage):
             self._model.follow()
             self._quality = live_quality(self._model.ensemble)
             self._unsaved, self._saved_at, self._pause_s = False, 0.0, 0.0
+            self._learned_at = self._swept_at = time.monotonic()
         return offsets
 
     def process(self, step: Step) -> Output:
@@ -58,8 +62,13 @@ class Learn(FencedStage):
                 message = message.take(new)
             if isinstance(message, Lessons):
                 learn(ensemble, message, self._quality.update)
+                item_keys = message.rows["item"][message.at]
+                for table in expiry.user_tables(ensemble):
+                    expiry.touch(table, message.user_keys, time.time(), self._user_idle_s)
             else:
                 ensemble.catalogue.update(message)
+                item_keys = keys_of(message.item_ids)
+            expiry.touch(ensemble.memory.items, item_keys, time.time(), self._item_idle_s)
         self.advance(step)
         self._unsaved, self._learned_at = True, time.monotonic()
         return Output()
@@ -67,6 +76,11 @@ class Learn(FencedStage):
     def tick(self) -> float:
         """Checkpoint at once if that is little work, or nothing more is coming. Otherwise pages gather more changes."""
         self._serving.follow()
+        pause_s = sweep_pause_s(min(self._item_idle_s, self._user_idle_s))
+        if self.heads and time.monotonic() > self._swept_at + pause_s:
+            retired = expiry.expire(self._model.ensemble, time.time(), self._item_idle_s, self._user_idle_s)
+            self._unsaved |= bool(retired)
+            self._swept_at = time.monotonic() - (pause_s - _SWEEP_AGAIN_S) * (retired == expiry.MAX_RETIRED)
         if self.heads and self._unsaved:
             (head,), now = self.heads.values(), time.monotonic()
             few = self._model.ensemble.learned - head.progress.counts.get("learned", 0) <= _FEW_EVENTS
@@ -78,7 +92,7 @@ class Learn(FencedStage):
     def _checkpoint(self) -> None:
         (head,), started = self.heads.values(), time.monotonic()
         head.progress.counts["learned"] = self._model.ensemble.learned
-        head.progress.counts["items"] = self._model.ensemble.memory.items.size
+        head.progress.counts["items"] = self._model.ensemble.memory.items.count
         head.progress.note = msgspec.json.encode(self._quality.figures())
         self.store.commit([(head, self._model.checkpoint(head))])
         self._unsaved, self._saved_at = False, time.monotonic()

@@ -1,24 +1,27 @@
 """The profile stage on Kafka and Redis: the one writer of a shard's users."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from eddyrec.config import Settings
 from eddyrec.models.arrays import IMPRESSION, Events, keys_of
+from eddyrec.models.bots import FULLY_HEARD
 from eddyrec.models.commands import Commands, Erased
-from eddyrec.stages.accounts import obey, screen
+from eddyrec.stages.accounts import obey, remove, screen
 from eddyrec.stages.profile import profile, sample_rate
 from eddyrec.state.connection import Redis
 from eddyrec.state.heads import Head
-from eddyrec.state.shards import OwnedShards, by_shard
+from eddyrec.state.shards import OwnedShards, Shards, by_shard
 from eddyrec.streams import wire
 from eddyrec.streams.backlog import Step
 from eddyrec.streams.erasures import Erasures
-from eddyrec.streams.stage import FencedStage, Output
+from eddyrec.streams.idle_users import idle_users
+from eddyrec.streams.stage import DAY_S, FencedStage, Output, sweep_pause_s
 from eddyrec.streams.topics import Admin, Partition, Record
 
+_SWEEP_SHARE = 0.1
 _LIVE_MS = 300_000
 _SPARE_SAMPLES_PER_S = 10  # always affordable, so that a slow stream still teaches the ranker about a new network
 _QUIET_STEP_EVENTS = 500  # a step this small is no backfill, whatever its events' times
@@ -26,10 +29,13 @@ _QUIET_STEP_EVENTS = 500  # a step this small is no backfill, whatever its event
 
 class Profile(FencedStage):
     step_bytes = 400_000
+    _sweep: Iterator[tuple[int, list[str]]] | None
 
     def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
         super().__init__(settings, client, admin)
         self._erasures, self._stepped_at = Erasures(admin, self.topics.erased), 0.0
+        self._idle_s, self._sweep = settings.user_idle_days * DAY_S, None
+        self._sweep_at = time.monotonic() + sweep_pause_s(self._idle_s)
 
     @property
     def inputs(self) -> list[str]:
@@ -66,6 +72,23 @@ class Profile(FencedStage):
         output.commits = [(head, users.writes.get(shard, {})) for shard, head in heads.items()]
         return output
 
+    def tick(self) -> float:
+        """Drop idle users, in a small share of the time."""
+        if (started := time.monotonic()) < self._sweep_at:
+            return self._sweep_at - started
+        if self._sweep is None:
+            readers, shards = Shards(self.client, self.keys, self.settings.shards), [own[1] for own in self.heads]
+            self._sweep = ((shard, own) for shard in shards for own in idle_users(readers, shard, self._idle_s))
+        shard, user_ids = next(self._sweep, (-1, []))
+        if user_ids and (head := self.heads.get((self.topics.by_user, shard))):
+            remove(user_ids, users := OwnedShards(self.client, self.keys, self.settings.shards, {shard: head}, {}))
+            head.progress.count("expired", len(user_ids))
+            self.store.commit([(head, users.writes[shard])])
+        self._sweep_at = started + (time.monotonic() - started) / _SWEEP_SHARE
+        if shard < 0:
+            self._sweep, self._sweep_at = None, started + sweep_pause_s(self._idle_s)
+        return 0
+
     def _absorb(self, batches: list[Events], heads: dict[int, Head], users: OwnedShards, output: Output) -> None:
         def count(name: str, user_keys: np.ndarray) -> None:
             for shard, events in enumerate(np.bincount(user_keys % self.settings.shards).tolist()):
@@ -91,6 +114,8 @@ class Profile(FencedStage):
         for shard, own in by_shard(events.user_keys[named], self.settings.shards):
             users.count_clicks(shard, profiled.clicks[named[own]])
         live = (events.rows["ts"] > time.time() * 1000 - _LIVE_MS) | (len(events) <= _QUIET_STEP_EVENTS)
+        # A bot's list is costly to make, so it waits for the rank worker's spare time.
+        live &= ~np.isin(events.user_keys, lessons.user_keys[lessons.events_before > FULLY_HEARD])
         self._hint(events.user_ids[profiled.taken[live[profiled.taken]]].tolist(), output)
 
     def _obey(self, message: Commands, users: OwnedShards, output: Output) -> None:

@@ -11,6 +11,7 @@ from eddyrec.errors import InputError
 from eddyrec.inputs.events import Refusals, accepted, check
 from eddyrec.inputs.items import read_users
 from eddyrec.inputs.records import ENTRIES, decoder_for, parse, read_records
+from eddyrec.models.arrays import DAY_MS
 from eddyrec.stages.catalogue import revise
 from eddyrec.state.connection import Redis
 from eddyrec.state.heads import Writes
@@ -89,10 +90,10 @@ class Route(FencedStage):
         return output
 
     def tick(self) -> float:
-        """Hide the items that have expired."""
+        """Hide the items that have expired, and drop the records of dead ones."""
         if (head := self.heads.get((self.topics.items, 0))) and time.monotonic() > self._lapsed_at + _LAPSE_S:
             self._lapsed_at = time.monotonic()
-            if writes := self._catalogue.lapse(int(time.time() * 1000)):
+            if writes := self._catalogue.lapse(int(time.time() * 1000), int(self.settings.item_idle_days * DAY_MS)):
                 self.store.commit([(head, writes)])
         return _LAPSE_S
 

@@ -25,6 +25,7 @@ from eddyrec.streams.wire import Message, encode_parts
 log = logging.getLogger(__name__)
 
 HOLD_POLL_S = 0.25
+DAY_S = 86_400
 
 
 @dataclass
@@ -159,6 +160,11 @@ class FencedStage(Stage):
                     progress.topic_id, progress.offset = facts[topic].id, firsts[partition]
         self.store.commit([(head, {}) for head in heads.values()])
         return heads
+
+
+def sweep_pause_s(idle_s: float) -> float:
+    """The time before a worker first looks for what has expired, in which it can catch up, and between looks."""
+    return min(idle_s / 8, DAY_S / 24)
 
 
 def lost_records(progress: Progress, topic_id: str, first: int, end: int) -> str | None:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from eddyrec import Recommender
+from eddyrec.models.arrays import keys_of
 from eddyrec.models.base import NO_EVIDENCE
 from eddyrec.models.ensemble import Ensemble
 from eddyrec.models.registry import MODELS
@@ -89,6 +90,40 @@ def test_the_changed_pages_are_enough_to_follow_it(name):
         recommender.learn(log[low : low + 40])
         pages.load(replica.memory, pages.dump(recommender._stages.ensemble.memory, changed_only=True))
         assert pages.dump(replica.memory, changed_only=False) == snapshot(recommender)[0]
+
+
+def test_new_items_take_over_the_rows_of_expired_ones_and_nothing_else_of_theirs(name):
+    recommender = trained(name)
+    ensemble, replica = recommender._stages.ensemble, Ensemble(recommender.config)
+    memory, old = ensemble.memory, [f"a{n}" for n in range(30)]
+
+    def assert_followed():
+        pages.load(replica.memory, pages.dump(memory, changed_only=True))
+        assert pages.dump(replica.memory, changed_only=False) == snapshot(recommender)[0]
+        assert replica.memory.items.find(keys_of([*old, "new3"])).tolist() == [-1] * 30 + [
+            *memory.items.find(keys_of(["new3"]))
+        ]
+
+    pages.load(replica.memory, pages.dump(memory, changed_only=True))
+    ensemble.retire(rows := memory.items.find(keys_of(old)))
+    assert_followed()
+    assert all(own.item and own.item not in old for own in recommender.recommend("u0", k=100))
+    slots = [
+        own.values
+        for table in memory.tables.values()
+        for key, own in table.columns.items()
+        if key != "context.conditions"
+    ]
+    for own in [*slots, *memory.arrays.values()]:
+        assert "boost" not in (own.dtype.names or ()) or not np.isin(own["items"] - 1, rows).any()
+    # These users' histories are full of the items that are gone.
+    recommender.learn([{"user": f"u{4 * (n % 25)}", "item": f"new{n % 30}", "rating": 4} for n in range(100)])
+    assert_followed()
+    assert memory.items.size == 120
+    assert not any(
+        own.values[120:].tobytes().strip(b"\0") for own in memory.items.columns.values() if own.values.dtype != object
+    )
+    assert len(recommender.recommend("u0", k=50)) == 50
 
 
 def test_it_goes_on_identically_after_a_restore(name, tmp_path):

@@ -20,7 +20,7 @@ from tests.support import START, checked, histograms, messy
 seeds = st.integers(0, 10**6)
 
 
-@given(st.lists(st.lists(st.integers(-(2**63), 2**63 - 1) | st.integers(0, 400), max_size=300), max_size=5))
+@given(st.lists(st.lists(st.integers(1 - 2**63, 2**63 - 1) | st.integers(0, 400), max_size=300), max_size=5))
 def test_a_table_numbers_keys_in_order_of_arrival(batches):
     table, rows = Table(), {}
     for keys in batches:
@@ -49,6 +49,20 @@ def test_a_scored_offer_gives_the_best_unseen_sums(seed, quota, levels):
     assert sorted(sums[chosen.values]) == sorted(sums.nlargest(quota))
     assert set(sources) == {4}
     assert not marks.any()
+
+
+@given(st.lists(st.tuples(st.booleans(), st.sets(st.integers(0, 2000), max_size=400)), max_size=25))
+def test_a_table_finds_its_keys_however_rows_are_freed_and_used_again(changes):
+    table, held, most = Table(), {}, 0
+    for adding, keys in changes:
+        if adding:
+            rows = table.add(np.array(list(keys), np.int64)).tolist()
+            assert all(held.setdefault(key, row) == row for key, row in zip(keys, rows, strict=True))
+        else:
+            table.free(np.array([held.pop(key) for key in list(held) if key % 3 == len(keys) % 3], np.int64))
+        most = max(most, len(held))
+        assert table.find(np.arange(2001)).tolist() == [held.get(key, -1) for key in range(2001)]
+        assert (table.count, table.size) == (len(set(held.values())), most)
 
 
 def shares(table, items):

@@ -1,9 +1,6 @@
 """Exactly once, on real servers."""
 
-import os
 import random
-import signal
-import time
 from contextlib import closing
 
 import pytest
@@ -11,22 +8,15 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from eddyrec import Client
-from eddyrec.errors import StateError
+from eddyrec.errors import FencedError, StateError
 from eddyrec.local.processes import Supervisor
-from eddyrec.local.workers import start_workers, worker
-from eddyrec.roles import Role
+from eddyrec.local.workers import start_workers
+from eddyrec.state.heads import Head
 from eddyrec.streams.route import Route
 from eddyrec.streams.topics import Admin, Topics
 from eddyrec.streams.worker import STAGES
+from tests.streams.chaos import BAD, assert_counts, run
 from tests.support import Stepper, as_json, assert_same_state, eventually, messy, publish, working
-
-BAD = b"not an event"
-
-
-def assert_counts(status, log, rejected):
-    events = log["id"].nunique()
-    assert (status.events_applied, status.events_learned) == (events, events)
-    assert (status.events_duplicate, status.events_rejected) == (len(log) - events, rejected)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -54,39 +44,44 @@ def test_crashes_between_sending_and_committing_double_nothing(new_settings, red
     assert_same_state(redis, settings, log)
 
 
-def test_workers_killed_frozen_and_added_mid_stream(new_settings, redis, tmp_path):
-    settings, log = new_settings(), messy(40_000, users=3000)
-    records = [record for n, own in enumerate(as_json(log)) for record in ([own, BAD] if n % 1000 == 0 else [own])]
-    with working(settings) as (supervisor, client):
-        first = dict(zip(Role, supervisor.children, strict=True))
+@pytest.mark.parametrize("fence", ["whole", "broken"])
+def test_only_the_fence_keeps_a_woken_owner_from_spoiling_the_state(new_settings, redis, monkeypatch, fence):
+    settings, log = new_settings(shards=1, model={"models": ["splitting"]}), messy(600, users=9)
+    with closing(Admin(settings)) as admin, Client(settings=settings) as client:
 
-        def add():
-            for role in Role:
-                supervisor.start(worker(role, settings, tmp_path / role))
+        def finish(role):
+            stepper = Stepper(STAGES[role], settings, redis, admin)
+            while output := stepper.step(lambda: 50):
+                stepper.send(output)
+                stepper.commit(output)
+            eventually(lambda: stepper.stage.tick() and not client.status().lag_by_stage[role])
 
-        def send(number, *roles):
-            return lambda: [os.kill(first[role].process.pid, number) for role in roles]
+        admin.create(client.topics)
+        publish(settings.kafka, client.topics.events, as_json(log))
+        finish("route")
+        frozen = Stepper(STAGES["profile"], settings, redis, admin)
+        frozen.send(late := frozen.step(lambda: 1))
+        finish("profile")
+        finish("learn")
+        ranker = Stepper(STAGES["rank"], settings, redis, admin).stage
+        eventually(lambda: ranker.tick() and not client.status().lists_pending)
+    if fence == "whole":
+        with pytest.raises(FencedError):
+            frozen.commit(late)
+        assert_same_state(redis, settings, log)
+    else:
+        monkeypatch.setattr(Head, "verify", lambda *_: None)
+        frozen.commit(late)
+        with pytest.raises(AssertionError):
+            assert_same_state(redis, settings, log)
 
-        faults = {
-            3: send(signal.SIGKILL, "profile", "rank"),
-            6: add,
-            28: send(signal.SIGSTOP, *Role),  # for longer than the session timeout, so that the others take over
-            48: send(signal.SIGCONT, *Role),
-            56: lambda: [child.process.kill() for child in supervisor.children[len(Role) :]],
-            62: send(signal.SIGKILL, "route", "learn"),
-        }
-        applied, parts = [], 70
-        for part in range(parts):
-            own = records[part * len(records) // parts : (part + 1) * len(records) // parts]
-            publish(settings.kafka, client.topics.events, own, key=str)
-            faults.get(part, lambda: None)()
-            if part == 47:
-                eventually(lambda: supervisor.revive() or client.status().events_learned > applied[28] + 3000, 90)
-            applied.append(client.status().events_applied)
-            supervisor.revive()
-            time.sleep(0.5)
-        assert_counts(client.wait(120, lambda _: supervisor.revive()), log, rejected=records.count(BAD))
-    assert_same_state(redis, settings, log)
+
+@pytest.mark.servers
+def test_a_short_run_of_faults(tmp_path):
+    """Workers go 1, 2, 1 among the rest. `python -m tests.streams.chaos` is the long run."""
+    plan = ["lose replies", "kill profile", "add workers", "freeze route profile learn rank", "fill Redis"]
+    plan += ["remove workers", "kill Redis", "kill route learn rank", "kill Kafka"]
+    assert run(tmp_path, 30_000, plan, seed=0, models=["popularity", "splitting"])["replies_lost"]
 
 
 def test_state_that_redis_loses_is_replayed_from_kafka(new_settings, redis):

@@ -27,9 +27,12 @@ class ItemCounters:
 
     def count(self, steps: np.ndarray, conditions: np.ndarray) -> None:
         keys, cells = _cells_of(steps, conditions)
-        rows = self._table.add(keys) if self._table.size < MAX_CELLS else self._table.find(keys)
+        rows = self._table.add(keys) if self._table.count < MAX_CELLS else self._table.find(keys)
         columns = [array for own in (self._cells, self.items, self._clicks) for array in (own.values, own.changed)]
         _count(rows, cells, self._all_clicks, *columns)
+
+    def retire(self, gone: np.ndarray) -> None:
+        self._table.free(_chains(self._cells.values, self.items.values["latest"][gone])[0])
 
     def ratings(self, items: np.ndarray) -> Ragged:
         """COUNTER rows for each item, as a user has them."""
@@ -53,6 +56,7 @@ class ItemCounters:
                 None if level == UNRATED else level / 100,
             ): events
             for item, condition, level, events, _ in self._cells.values[: self._table.size].tolist()
+            if events
         }
 
     def _cells_of(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:

@@ -73,6 +73,9 @@ class Splitting(RatingFactors):
             splits = choose_splits(self.counters.clicks(items, _LEAST_CLICKS), t_prop, 1, True, looks)
             self._note(items, CLICKS, splits)
 
+    def retire(self, gone: np.ndarray) -> None:
+        self.counters.retire(gone)
+
     def describe(self, queries: Queries, candidates: Ragged, out: np.ndarray, evidence: np.ndarray) -> None:
         super().describe(queries, candidates, out, evidence)
         if queries.context.size:

@@ -9,7 +9,7 @@ from eddyrec.models.arrays import RECENT, Ragged
 from eddyrec.models.base import Batch, Queries
 from eddyrec.models.jit import dot, kernel, uniform
 from eddyrec.models.scorers import Rater
-from eddyrec.models.tables import Memory
+from eddyrec.models.tables import TOUCHED, Memory
 
 FACTORS = 16
 RATE = 0.03
@@ -30,6 +30,7 @@ class Svd(Rater):
     def __init__(self, memory: Memory, config: ModelConfig) -> None:
         super().__init__(memory, config)
         self.table = memory.table(f"{self.name}.users")
+        self.table.column(TOUCHED, np.uint32)
         self.users, self.items = (table.column(self.name, VECTOR) for table in (self.table, memory.items))
         self.implicit = memory.items.column(f"{self.name}.implicit", VECTOR) if self.history else self.items
 
@@ -52,7 +53,7 @@ class Svd(Rater):
 
     def forget(self, user_keys: np.ndarray) -> None:
         rows = self.table.find(user_keys)
-        self.users.values[rows[rows >= 0]], self.users.changed[rows[rows >= 0]] = 0, True
+        self.table.free(rows[rows >= 0])
 
     def stars(self, queries: Queries, candidates: Ragged) -> np.ndarray:
         rows, recent = self.table.find(queries.users.keys), queries.recent["item"][:, : self.history]

@@ -40,6 +40,9 @@ class Cmbf(Scorer):
     def learn(self, batch: Batch) -> None:
         self.index.learn(batch)
 
+    def retire(self, gone: np.ndarray) -> None:
+        self.index.retire(gone)
+
     def offer(self, queries: Queries) -> list[Offer]:
         if not self.ready:
             return []
