@@ -26,6 +26,7 @@ from eddyrec.streams.stage import Output, Stage
 from eddyrec.streams.topics import MAX_INTERNAL_RECORD_BYTES, Partition, Record
 
 log = logging.getLogger(__name__)
+_FAUST_LOG = logging.getLogger("faust.subclasses")  # given one of its own loggers, Faust would use ours instead
 
 _SESSION_TIMEOUT_S = 6  # the least that brokers allow by default; a dead worker's partitions idle this long
 _HEARTBEAT_S = 1
@@ -110,7 +111,7 @@ class Runner:
 
 
 class _Consumer(driver.Consumer):
-    logger = driver.logger
+    logger = _FAUST_LOG
     runner: Runner
     _fetched_at = (0.0, 0.0)  # the last two times
     _numbers = itertools.count()
@@ -202,7 +203,7 @@ class _Consumer(driver.Consumer):
 
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
-    logger = driver.logger
+    logger = _FAUST_LOG
 
     def _create_worker_consumer(self, transport: Any) -> Any:
         consumer = super()._create_worker_consumer(transport)
@@ -228,7 +229,7 @@ class _Steps(faust.Schema):
 
 
 class _App(faust.App):
-    logger = driver.logger
+    logger = _FAUST_LOG
 
     class BootStrategy(faust.App.BootStrategy):
         enable_kafka_producer = False  # it is not idempotent; the runner has its own

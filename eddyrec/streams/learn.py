@@ -105,4 +105,4 @@ class Learn(FencedStage):
         """The size of each table's arrays, with their spare capacity and without the text of names."""
         for name, table in self._model.ensemble.memory.tables.items():
             size = table.index.nbytes + sum(own.values.nbytes + own.changed.nbytes for own in table.columns.values())
-            self.vitals.tables[name] = TableSize(table.size, size)
+            self.vitals.tables[name] = TableSize(table.count, size)
