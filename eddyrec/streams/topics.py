@@ -171,11 +171,12 @@ class Admin:
 
     def _ask(self, question: Callable[[], T]) -> T:
         """Ask again while leaders move. A broker that is alone has nobody to take over, so its fault is raised."""
-        deadline = time.monotonic() + _TIMEOUT_S
+        deadline = None  # counted from the first fault, which a frozen broker takes a whole timeout to give
         while True:
             try:
                 return question()
             except (RetriableError, UnknownBrokerIdError):  # the latter while a partition has no leader
+                deadline = deadline or time.monotonic() + _TIMEOUT_S
                 if not self._several or time.monotonic() > deadline:
                     raise
             time.sleep(_PAUSE_S)
