@@ -51,6 +51,7 @@ class Runner:
             enable_idempotence=True,
             max_request_size=MAX_INTERNAL_RECORD_BYTES,
             max_batch_size=1_000_000,
+            metadata_max_age_ms=10_000,  # a frozen leader never says that it has been replaced
             request_timeout_ms=_REQUEST_TIMEOUT_S * 1000,
         )
 
