@@ -42,6 +42,7 @@ class Runner:
 
     def __init__(self, stage: Stage, heart: Heart) -> None:
         self.stage, self.heart = stage, heart
+        stage.on_progress = self._progressed
         self.backlog = Backlog(stage.step_bytes, stage.urgent)
         self.lock = asyncio.Lock()  # held while the stage or its heads are in use, and for good after a failure
         self.taken = asyncio.Event()  # the agent has the step that was handed to Faust
@@ -85,7 +86,11 @@ class Runner:
             if all(self.offsets.get(partition) == chunk.start for partition, chunk in step.items()):
                 await self._deliver(self.stage.process(step))
                 self.offsets |= {partition: chunk.end for partition, chunk in step.items()}
-                self.stage.vitals.steps += 1
+                self._progressed()
+
+    def _progressed(self) -> None:
+        self.stage.vitals.steps += 1
+        self.heart.beat(self.offsets)
 
     async def _deliver(self, output: Output) -> None:
         """The commit order: output is acknowledged by Kafka first, and only then is its cause marked as done."""

@@ -3,6 +3,7 @@
 import time
 
 import msgspec
+import numpy as np
 
 from eddyrec.config import Settings
 from eddyrec.models.arrays import ItemUpdates, Lessons, keys_of
@@ -56,6 +57,7 @@ class Learn(FencedStage):
         head, ensemble = self.heads[partition], self._model.ensemble
         ensemble.memory.fitted = self._serving.fitted
         for record in chunk.records:
+            self.on_progress()
             message: Lessons | ItemUpdates | Erased = wire.decode(record.value, wire.LESSONS)
             if isinstance(message, Erased):
                 ensemble.forget(message.user_keys)
@@ -63,7 +65,7 @@ class Learn(FencedStage):
             if len(new := head.marks.admit_together(message.origins)) < len(message):
                 message = message.take(new)
             if isinstance(message, Lessons):
-                learn(ensemble, message, self._quality.update)
+                learn(ensemble, message, self._on_scored)
                 item_keys = message.rows["item"][message.at]
                 for table in expiry.user_tables(ensemble):
                     expiry.touch(table, message.user_keys, time.time(), self._user_idle_s)
@@ -74,6 +76,10 @@ class Learn(FencedStage):
         self.advance(step)
         self._unsaved, self._learned_at = True, time.monotonic()
         return Output()
+
+    def _on_scored(self, ranks: np.ndarray, learned: int) -> None:
+        self._quality.update(ranks, learned)
+        self.on_progress()
 
     def tick(self) -> float:
         """Checkpoint at once if that is little work, or nothing more is coming. Otherwise pages gather more changes."""

@@ -91,6 +91,8 @@ class Rank(Stage):
             return 0
         kind = next((kind for kind in ("grown", "dirty", "aged") if kind in self._jobs), None)
         if kind is None or started < self._rested_at:
+            if kind:
+                self.on_progress()  # leaving the machine to ingest is no stall
             return min(self._rested_at - started, _POLL_S) if kind else _POLL_S
         if (user_ids := next(self._jobs[kind], None)) is None:
             del self._jobs[kind]
@@ -159,4 +161,4 @@ class Rank(Stage):
                 {shard: [(user_ids[n], lists[n]) for n in own.tolist()] for shard, own in shards}, time.time()
             )
             self._stopwatch.listed(user_keys)
-            self.vitals.steps += 1
+            self.on_progress()

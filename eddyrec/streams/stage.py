@@ -3,7 +3,7 @@
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -63,6 +63,7 @@ class Stage(ABC):
         self.keys, self.topics, self.store = Keys(settings.prefix), Topics(settings), Heads(client)
         self.held, self._hold, self._asked_at = False, Hold(client, self.keys), 0.0
         self.vitals = Vitals()  # for the heartbeat
+        self.on_progress: Callable[[], None] = lambda: None  # to be called within a step that may take long
 
     @property
     @abstractmethod

@@ -68,7 +68,7 @@ function showPerson({ user, events, attributes, context, joined, history, profil
   fill("history", deeds.length ? table({ Item: "wide", Event: "", When: "number.muted" }, deeds) : empty("This user has no events."));
   fill("profile", profile.length ? profile.map(level) : empty("A profile needs events."));
   const most = Math.max(...windows.map((own) => own.events));
-  const rows = windows.map((own) => [day(own.start), bar(own.events / most), count(own.events), clipped(own.favourites.join(", "), "muted")]);
+  const rows = windows.map((own) => [day(own.start), bar(own.events / most), count(own.events), clipped(own.favourites.join(" · "), "muted")]);
   fill("windows", rows.length ? table({ From: "", "": "gauge", Events: "number", "Most chosen": "wide" }, rows) : empty("No windows yet."));
   fill("windows-note", `of ${counted(window_days, "day")}; old ones are merged`);
 }
