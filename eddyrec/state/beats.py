@@ -58,7 +58,7 @@ class Beats:
     def read(self, now: float) -> list[Beat]:
         """The latest beat of each worker. Those long gone are removed."""
         beats = []
-        for stored in self._client.hvals(self._key):
+        for stored in self._client.hgetall(self._key).values():
             with suppress(msgspec.DecodeError):  # another release's, during an upgrade
                 beats.append(msgspec.msgpack.decode(stored, type=Beat))
         self.remove(*(beat for beat in beats if beat.silent_s(now) > _KEPT_S))

@@ -13,7 +13,10 @@ from redis import RedisError, ResponseError
 from eddyrec import Settings
 from eddyrec.errors import FencedError, InputError, StateError, UnavailableError
 from eddyrec.local.processes import Supervisor
+from eddyrec.monitoring.heart import Heart
+from eddyrec.monitoring.snapshot import Observer
 from eddyrec.state import cluster as cluster_module
+from eddyrec.state.cluster import primaries
 from eddyrec.state.connection import connect, prepare
 from eddyrec.state.heads import Heads, Increments
 from eddyrec.state.keys import Keys
@@ -125,6 +128,15 @@ def test_one_node_that_evicts_is_enough_to_be_refused(nodes, cluster, keys):
             prepare(cluster, settings)
     finally:
         nodes.nodes[2].config_set("maxmemory", "0", "maxmemory-policy", "noeviction")
+
+
+def test_a_cluster_is_watched_like_a_single_redis(nodes, cluster, keys, servers):
+    settings = Settings(kafka=servers.kafka, redis=nodes.url(), prefix=keys.prefix)
+    Heart("rank", settings, cluster).beat()
+    with closing(Observer(settings)) as observer:
+        snapshot = observer.look()
+    assert (snapshot.problems, [own.role for own in snapshot.workers]) == ([], ["rank"])
+    assert snapshot.redis.used_bytes > max(node.info("memory")["used_memory"] for node in primaries(cluster))
 
 
 def test_each_head_is_committed_whole_and_once(either, keys):

@@ -88,7 +88,7 @@ def test_metrics_agree_with_status_and_are_what_the_rules_and_grafana_ask_for(ht
 @pytest.mark.parametrize("stage", ["profile", "rank"])
 def test_a_frozen_worker_fails_health_and_shows_as_lag_until_it_thaws(http, system, paused, stage):
     system.wait()
-    before = scraped(http, lambda own: own("healthy") and not own("lag_events"))
+    scraped(http, lambda own: own("healthy") and not own("lag_events"))
     with paused(stage):
         started = time.time()
         publish(system.settings.kafka, system.topics.events, [b'{"user": "cold", "item": "a%d"}' % n for n in range(5)])
@@ -108,9 +108,9 @@ def test_a_frozen_worker_fails_health_and_shows_as_lag_until_it_thaws(http, syst
     assert not after("lag_seconds")
     if stage == "profile":  # the events waited for it, and that is measured
         after = scraped(
-            http, lambda own: own("event_to_list_seconds_count") >= before("event_to_list_seconds_count") + 5
+            http, lambda own: own("event_to_list_seconds_count") >= scrape("event_to_list_seconds_count") + 5
         )
-        waited_s = (after("event_to_list_seconds_sum") - before("event_to_list_seconds_sum")) / 5
+        waited_s = (after("event_to_list_seconds_sum") - scrape("event_to_list_seconds_sum")) / 5
         assert 3 <= waited_s < time.time() - started
 
 
