@@ -68,7 +68,7 @@ def _choose(
         for query in range(queries):
             longest = max(longest, bounds[offer, 1, query] - bounds[offer, 0, query])
     best, sums, old_marks = np.empty(longest, np.int32), np.empty(longest, np.float32), np.empty(longest, np.int32)
-    no_mask = np.empty(0, np.bool_)
+    no_mask = np.ones(1, np.bool_)
     for query in range(queries):
         for n in range(seen_starts[query], seen_starts[query + 1]):
             marks[seen[n]["item"]] = _SEEN * seen[n]["barred"]
@@ -76,6 +76,7 @@ def _choose(
             marks[excluded[n]] = _SEEN
         end, now = starts[query], times[query]
         mask = masks[mask_numbers[query]] if mask_numbers[query] >= 0 else no_mask
+        masked = len(mask) > 1
         for offer in range(len(terms)):
             low, high, quota = bounds[offer, 0, query], bounds[offer, 1, query], terms[offer, 1]
             if terms[offer, 2]:
@@ -84,9 +85,9 @@ def _choose(
             else:
                 count = 0
                 while low < high and count < quota and items[low] >= 0:
-                    best[count] = items[low]
-                    count += marks[items[low]] != _SEEN and _is_open(items[low], closes, now, mask)
-                    low += 1
+                    item, low = items[low], low + 1
+                    if mask[item * masked] and marks[item] != _SEEN and _is_open(closes[item], now):
+                        best[count], count = item, count + 1
             for item in best[:count]:
                 if not marks[item]:
                     chosen[end], marks[item] = item, end + 1
@@ -94,7 +95,7 @@ def _choose(
                 sources[marks[item] - 1] |= terms[offer, 0]
         item = 0
         while end - starts[query] < at_least and item < len(closes):
-            if _is_open(item, closes, now, mask) and not marks[item]:
+            if mask[item * masked] and not marks[item] and _is_open(closes[item], now):
                 chosen[end] = item
                 end += 1
             item += 1
@@ -109,8 +110,8 @@ def _choose(
 
 
 @kernel
-def _is_open(item: int, closes: np.ndarray, now: int, mask: np.ndarray) -> bool:
-    return (len(mask) == 0 or mask[item]) and not 0 < closes[item] <= max(now, HIDDEN)
+def _is_open(closes: int, now: int) -> bool:
+    return not 0 < closes <= max(now, HIDDEN)
 
 
 @kernel
@@ -128,10 +129,12 @@ def _add_up(
     """Sum the scores of each unseen item. Meanwhile, marks below _SEEN point into `sums`."""
     count = 0
     for n in range(len(items)):
+        if not mask[items[n] * (len(mask) > 1)]:
+            continue
         mark = marks[items[n]]
         if mark < _SEEN:
             sums[-2 - mark] += scores[n]
-        elif mark != _SEEN and _is_open(items[n], closes, now, mask):
+        elif mark != _SEEN and _is_open(closes[items[n]], now):
             distinct[count], sums[count], old[count], marks[items[n]] = items[n], scores[n], mark, -2 - count
             count += 1
     for n in range(count):

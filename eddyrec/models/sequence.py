@@ -1,20 +1,16 @@
 """The sequence model: a network reads a user's latest events in order, and predicts the next item."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from eddyrec.models.arrays import Ragged, starts_of
 from eddyrec.models.base import STEP, Feature, Offer, Queries
 from eddyrec.models.jit import dot, kernel
+from eddyrec.models.next_item import NextItem
 from eddyrec.models.queries import SHORTEST_GAP_MS
 from eddyrec.models.sequence_batches import STEPS, Sequences, vocabulary
 from eddyrec.models.tables import Table
 from eddyrec.models.trained import Arrays, Effort, Histories, Trained
 from eddyrec.models.windows import mean_age_days
-
-if TYPE_CHECKING:
-    from eddyrec.models.neural.next_item import NextItem
 
 INPUTS = ("value", "frequency", "age", "weight", "rated", "pause", "absence", "together", "history")
 _VISIT_MS = 30 * 60_000
@@ -33,9 +29,7 @@ class Sequence(Trained):
     features = (Feature("score", 0.4), Feature("lift"), Feature("known"), Feature("lead"))
 
     @staticmethod
-    def open(arrays: Arrays) -> "NextItem":
-        from eddyrec.models.neural.next_item import NextItem
-
+    def open(arrays: Arrays) -> NextItem:
         return NextItem(arrays)
 
     def fit(self, histories: Histories, previous: Arrays | None, effort: Effort) -> Arrays:
@@ -43,11 +37,11 @@ class Sequence(Trained):
 
         return fit(self.sequences(histories), self.config.network, previous, effort)
 
-    def judge(self, histories: Histories, fitted: "NextItem | None", judged: np.ndarray) -> np.ndarray:
+    def judge(self, histories: Histories, fitted: NextItem | None, judged: np.ndarray) -> np.ndarray:
         """NDCG among all items that are new to the user, with no cut-off. The baseline is popularity."""
         return 1 / np.log2(self.ranks(histories, fitted, judged) + 2)
 
-    def ranks(self, histories: Histories, fitted: "NextItem | None", judged: np.ndarray) -> np.ndarray:
+    def ranks(self, histories: Histories, fitted: NextItem | None, judged: np.ndarray) -> np.ndarray:
         """Each step's rank from 0, or infinity. NaN unless it is liked, new to its user and after an earlier one."""
         keys, counts = (fitted.keys, np.empty(0)) if fitted else vocabulary(self.sequences(histories))
         histories, judged = histories.around(judged)

@@ -12,7 +12,8 @@ from eddyrec.config import ModelConfig
 from eddyrec.errors import InputError
 from eddyrec.models.arrays import DAY_MS, WINDOW, Ragged
 from eddyrec.models.neural.encoders import ENCODERS
-from eddyrec.models.neural.next_item import NextItem, fit
+from eddyrec.models.neural.next_item import fit
+from eddyrec.models.next_item import NextItem
 from eddyrec.models.quality import K, gains_of
 from eddyrec.models.sequence import step_inputs
 from eddyrec.models.sequence_batches import STEPS, Sequences

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from torch import nn
 
 from eddyrec.errors import TrainingError
-from eddyrec.models import sequence_batches
+from eddyrec.models import attention, sequence_batches
 from eddyrec.models.arrays import starts_of
 from eddyrec.models.neural import loop
 from eddyrec.models.neural.encoders import ENCODERS, WIDTH, AdditiveAttention, Bidirectional, Recurrent
-from eddyrec.models.neural.next_item import Network, NextItem, fit
+from eddyrec.models.neural.next_item import Network, fit
+from eddyrec.models.next_item import NextItem
 from eddyrec.models.sequence_batches import STEPS, Sequences, training_batches
 from eddyrec.models.trained import Effort
 
@@ -133,3 +134,14 @@ def test_training_stops_when_its_time_is_up_and_leaves_torchs_generator_alone():
 def test_too_little_data_is_named(users, message):
     with pytest.raises(TrainingError, match=message):
         fit(sequences_of(users), "transformer", None, Effort(100))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_transformers_kernel_gives_what_torch_does(seed):
+    rng, network = np.random.default_rng(seed), Network("transformer", 30, 9).eval()
+    arrays = {name: rng.normal(0, 0.3, own.shape).astype(np.float32) for name, own in loop.weights_of(network).items()}
+    loop.set_weights(network, arrays)
+    starts = np.cumsum([0, 1, 50, *rng.integers(1, 50, 40)])
+    steps = rng.integers(0, 31, starts[-1]), rng.normal(0, 1, (starts[-1], 9)).astype(np.float32), starts
+    found = attention.last_states(attention.weights_of(arrays), *steps)
+    np.testing.assert_allclose(found, network.last_states(*steps), atol=1e-4)

@@ -10,9 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-WIDTH = 64
-_SLOPES = (0.3, 0.06)  # one for each head
-_OWN_SHARE = 0.15
+from eddyrec.models.attention import OWN_SHARE, SLOPES, WIDTH
 
 
 class Encoder(nn.Module):
@@ -86,16 +84,16 @@ class Transformer(Encoder):
         self.norm, self.split = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH, bias=False)
         self.join, self.out = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
         self.feed = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, WIDTH), nn.ReLU())
-        self.slopes = nn.Buffer(-torch.tensor(_SLOPES)[None, :, None, None], persistent=False)
+        self.slopes = nn.Buffer(-torch.tensor(SLOPES)[None, :, None, None], persistent=False)
         with torch.no_grad():
             self.split.weight.mul_(0.3)[2 * WIDTH :] = self.join.weight[:] = torch.eye(WIDTH)
             self.out.weight.zero_()
 
     def forward(self, steps: Tensor, places: Tensor) -> Tensor:
-        query, key, value = self.split(self.norm(steps)).unflatten(2, (3, len(_SLOPES), -1)).permute(2, 0, 3, 1, 4)
+        query, key, value = self.split(self.norm(steps)).unflatten(2, (3, len(SLOPES), -1)).permute(2, 0, 3, 1, 4)
         bias = (self.slopes * _distances(steps)).to(query.dtype)
         mixed = functional.scaled_dot_product_attention(query, key, value, bias).transpose(1, 2).flatten(2)
-        states = _OWN_SHARE * _at(steps, places) + self.join(_at(mixed, places))
+        states = OWN_SHARE * _at(steps, places) + self.join(_at(mixed, places))
         return states + self.out(self.feed(states))
 
 

@@ -1,13 +1,15 @@
-"""A network that predicts a user's next item, with its vocabulary: how it is fitted, stored and asked."""
+"""A network that predicts a user's next item, in torch, and how it is fitted."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from eddyrec.models.attention import INPUT_SCALE, ITEM_SCALE, WIDTH
 from eddyrec.models.correlation import select_columns
 from eddyrec.models.neural import loop
-from eddyrec.models.neural.encoders import ENCODERS, WIDTH
-from eddyrec.models.sequence_batches import STEPS, Sequences, padded_ranges, training_batches, vocabulary
+from eddyrec.models.neural.encoders import ENCODERS
+from eddyrec.models.next_item import kind_of
+from eddyrec.models.sequence_batches import Sequences, padded_ranges, training_batches, vocabulary
 from eddyrec.models.tables import Table
 from eddyrec.models.trained import Arrays, Effort
 
@@ -31,7 +33,9 @@ class Network(nn.Module):
         self.head = nn.Sequential(nn.LayerNorm(self.encoder.width), nn.Linear(self.encoder.width, WIDTH, bias=False))
 
     def states(self, items: Tensor, inputs: Tensor, places: Tensor) -> Tensor:
-        steps = self.dropout(8 * nn.functional.embedding(items, self.items)) + self.inputs(inputs / 3)
+        steps = self.dropout(ITEM_SCALE * nn.functional.embedding(items, self.items)) + self.inputs(
+            INPUT_SCALE * inputs
+        )
         return self.dropout(self.head(self.encoder(steps, places)))
 
     def forward(
@@ -50,32 +54,23 @@ class Network(nn.Module):
         logits = torch.addmm(offsets, nn.functional.pad(states, (0, 1), value=1), vectors.T)
         return -(logits.log_softmax(dim=1).flatten().index_select(0, targets) * weights).sum()
 
-
-class NextItem:
-    """A fitted network. `keys` are its items from number 1 on, with those chosen most of late first."""
-
-    def __init__(self, arrays: Arrays) -> None:
-        self.keys, self._kept = arrays["keys"], arrays["kept"]
-        self.vectors, self.biases = arrays["items"], arrays["biases"]
-        self._table = Table.of(self.keys)
-        with loop.seeded(0):
-            self._network = Network(_kind(arrays), len(self.keys), len(self._kept)).eval()
-        loop.set_weights(self._network, arrays)
-
-    def numbers(self, keys: np.ndarray) -> np.ndarray:
-        return self._table.find(keys) + 1
-
-    def states(self, keys: np.ndarray, inputs: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
-        """The state after each range of steps, none of them empty. An item's score is its bias plus vector . state."""
-        states, lows = np.empty((len(lows), WIDTH), np.float32), np.maximum(lows, highs - STEPS)
+    def last_states(self, items: np.ndarray, inputs: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """For each run of steps, none of them empty."""
+        states, lows, highs = np.empty((len(starts) - 1, WIDTH), np.float32), starts[:-1], starts[1:]
         order = np.argsort(highs - lows, kind="stable")
         with torch.inference_mode():
             for group in np.array_split(order, max(len(order) // _AT_ONCE, 1)) if len(order) else ():
                 at = padded_ranges(lows[group], highs[group])
                 places = np.arange(len(group)) * at.shape[1] + highs[group] - lows[group] - 1
-                arrays = self.numbers(keys[at]), inputs[at] * self._kept, places
-                states[group] = self._network.states(*map(torch.from_numpy, arrays)).numpy()
+                states[group] = self.states(*map(torch.from_numpy, (items[at], inputs[at], places))).numpy()
         return states
+
+
+def opened(arrays: Arrays) -> Network:
+    with loop.seeded(0):
+        network = Network(kind_of(arrays), len(arrays["keys"]), len(arrays["kept"])).eval()
+    loop.set_weights(network, arrays)
+    return network
 
 
 def fit(sequences: Sequences, kind: str, previous: Arrays | None, effort: Effort) -> Arrays:
@@ -88,17 +83,13 @@ def fit(sequences: Sequences, kind: str, previous: Arrays | None, effort: Effort
         network = Network(kind, len(keys), len(kept))
         first = loop.weights_of(network)
         first["biases"][1:] = np.log(counts / counts.mean())
-        if previous is not None and _kind(previous) == kind:
+        if previous is not None and kind_of(previous) == kind:
             first = _carry_over(previous, first, keys)
         loop.set_weights(network, first)
         numbers = Table.of(keys).find(sequences.keys) + 1
         batches = training_batches(sequences, numbers, kept, effort.rows, network.encoder.one_place, rng)
         loop.train(network, batches, effort, _RATE, _DECAY)
     return loop.weights_of(network) | {"keys": keys, "kept": kept, "kind": np.frombuffer(kind.encode(), np.uint8)}
-
-
-def _kind(arrays: Arrays) -> str:
-    return arrays["kind"].tobytes().decode()
 
 
 def _carry_over(previous: Arrays, fresh: Arrays, keys: np.ndarray) -> Arrays:
