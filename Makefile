@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
+# The libraries are installed without bytecode, which would otherwise be compiled anew for every process.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test install format
 
 demo: $(INSTALLED)

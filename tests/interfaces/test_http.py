@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from eddyrec.config import HttpSettings
 from eddyrec.web.access import Access
 from eddyrec.web.routing import MAX_BODY_BYTES
-from tests.support import KEYS, command, consume, working
+from tests.support import KEYS, command, consume, eventually, working
 
 
 def ids(response):
@@ -128,6 +128,25 @@ def test_a_bad_request_is_named(http, method, path, body, status, message):
     reply = http.request(method, path, content=body)
     assert reply.status_code == status
     assert message in reply.json()["detail"]
+
+
+def test_reads_are_whole_throughout_a_restart_of_the_workers(http, system):
+    def read():
+        for path in (
+            "users/u0/recommendations",
+            "users/u0/recommendations?filter=kind=a",
+            "items/a1/similar",
+            "trending",
+        ):
+            assert len(ids(http.get(f"/v1/{path}"))) == 10
+
+    for role in ("route", "profile", "learn", "rank"):
+        system.workers[role].process.terminate()
+        read()
+        system.workers[role].process.wait()
+        system.workers[role].start()
+    http.post("/v1/events", json={"user": "meanwhile", "item": "a1"})
+    eventually(lambda: read() or not http.get("/v1/users/meanwhile/recommendations").json()["fallback"], 90)
 
 
 def test_each_key_opens_its_own_routes_only(http, system):

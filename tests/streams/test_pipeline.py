@@ -7,8 +7,11 @@ from contextlib import contextmanager
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 
+from eddyrec.importing import import_file
+from eddyrec.inputs.files.options import Options
 from eddyrec.state.keys import Keys
 from tests.support import (
+    START,
     as_json,
     assert_same_state,
     command,
@@ -130,6 +133,24 @@ def test_a_file_whose_rows_would_be_numbered_anew_is_refused(system, tmp_path):
     (file := tmp_path / "log.csv").write_text("user,item,ts\nu,a,01/02/2024\nu,b,02/01/2024\n")
     assert command(system, "import", str(file), "--day-first").returncode == 0
     assert "imported before" in command(system, "import", str(file), "--month-first").stderr
+
+
+def test_an_interrupted_import_is_finished_by_running_it_again(system, tmp_path, monkeypatch):
+    (file := tmp_path / "log.csv").write_text("user,item,ts\n" + "".join(f"cut,i,{START + n}\n" for n in range(60)))
+    publish_all = system.publish
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("eddyrec.streams.producer._RECORD_BYTES", 1000)
+    with counting(system) as first, monkeypatch.context() as patched:
+        patched.setattr(system, "publish", lambda topic, lines, digest, _: publish_all(topic, lines, digest, interrupt))
+        with pytest.raises(KeyboardInterrupt):
+            import_file(system, file, "events", Options(), wait=False)
+    with counting(system) as second:
+        import_file(system, file, "events", Options(), wait=False)
+    assert 0 < first[0] < 60
+    assert second == [60 - first[0], 0, first[0]]
 
 
 def test_only_committed_transactions_count(system):
