@@ -20,14 +20,12 @@ hypothesis_settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """When tests run in parallel, those with servers go one after another, so that they do not slow each other."""
+    """When tests run in parallel, those that share the servers go one after another, and the rest file by file."""
     for item in items:
-        with_servers = (
-            "servers" in getattr(item, "fixturenames", ())
-            or item.get_closest_marker("servers")
-            or "deployments" in item.path.parts
-        )
-        item.add_marker(pytest.mark.xdist_group("servers" if with_servers else "others"))
+        shared = "servers" in getattr(item, "fixturenames", ()) or item.get_closest_marker("servers")
+        folder = item.path.parent.name
+        group = "servers" if shared else folder if folder in ("interfaces", "deployments") else item.path.name
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 def docker_answers():

@@ -42,7 +42,6 @@ def settled(client):
         return None
 
 
-@pytest.mark.servers
 def test_servers_are_revived_ctrl_c_leaves_nothing_and_a_restart_keeps_all(tmp_path):
     folder, log = tmp_path / "a folder", messy(3000)
     with up(folder) as parent, Client(folder) as client:
@@ -100,7 +99,6 @@ def orders(path):
     pd.DataFrame(table).to_csv(path, index=False)
 
 
-@pytest.mark.servers
 def test_the_commands_of_the_shops_guide(tmp_path):
     orders(tmp_path / "orders.csv.xz")
     guide = (Path(__file__).parents[1] / "docs/shop.md").read_text("utf-8")

@@ -1,6 +1,7 @@
 """Frames as the JSON lines that are published."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -29,13 +30,13 @@ def of_events(table: Any, day_first: bool | None = None) -> Lines:
     return of_columns(frames.read_frame(table, day_first))
 
 
-def of_columns(columns: Columns, parts: Sequence[int] = ()) -> Lines:
-    """Events in time order. Those with no time come last, a millisecond apart, ending now.
-
-    `parts` has the sizes of runs that came from different senders. Each of those ends now.
-    """
+def of_columns(columns: Columns) -> Lines:
+    """Events in time order. Those with no time come last: each user's a millisecond apart, ending now."""
     size, now_s = len(columns.user), time.time()
-    ages_ms = np.cumsum(parts := parts or [size]).repeat(parts) - 1 - np.arange(size)
+    ages_ms, later = np.zeros(size), Counter[str]()
+    for n in np.flatnonzero(np.isnan(columns.ts))[::-1].tolist():
+        ages_ms[n] = later[columns.user[n]]
+        later[columns.user[n]] += 1
     events, refusals = check(columns, now_s * 1000 - ages_ms, now_s)
     order = np.argsort(milliseconds(columns.ts), kind="stable")
 

@@ -23,10 +23,11 @@ class Catalogue:
     def __init__(self, memory: Memory) -> None:
         self._items = memory.items
         self.closes = memory.items.column("closes", np.int64)
-        # The number of updates so far, and for each item that number when its attributes last changed.
+        # The number of batches of updates so far, and for each item that number when its attributes last changed.
         self.revision = memory.array("catalogue.revision", np.zeros(1, np.int64))
         self.revised = memory.items.column("revised", np.int64)
         self.revised.outlives_row = True
+        self.updates = memory.array("catalogue.updates", np.zeros(1, np.int64))
         self.listed, self.touched = memory.items.column("listed", np.bool_), memory.items.column(TOUCHED, np.uint32)
         self.item_traits = memory.items.column("traits", np.dtype([("rows", "<i4", (MAX_TRAITS,)), ("count", "<i4")]))
         self.traits = memory.table("traits")
@@ -64,6 +65,7 @@ class Catalogue:
         unknown = self._items.find(keys := keys_of(updates.item_ids)) < 0
         new = (added := self._items.add(keys, updates.item_ids))[unknown]
         rows = added.tolist()
+        self.updates += len(rows)
         self.listed.values[rows], self.listed.changed[rows] = updates.listed, True
         self.closes.values[rows], self.closes.changed[rows] = updates.closes, True
         latest = {row: traits for row, traits in zip(rows, updates.traits, strict=True) if traits is not None}

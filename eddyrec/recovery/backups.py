@@ -7,24 +7,32 @@ going on from it needs only the input topics from where route was.
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from eddyrec.config import Settings
 from eddyrec.errors import InputError, StateError, UnavailableError
+from eddyrec.models.arrays import keys_of
+from eddyrec.models.commands import Erased
+from eddyrec.recovery.dead_letters import replayed
 from eddyrec.state import snapshots
 from eddyrec.state.connection import Redis, fixed_settings, prepare
 from eddyrec.state.formats import check_version
 from eddyrec.state.heads import Heads, Progress, decode_progress
 from eddyrec.state.hold import Hold
-from eddyrec.state.keys import STAMP_FIELD, Keys
+from eddyrec.state.keys import Keys
+from eddyrec.state.lists import Lists
 from eddyrec.state.snapshots import Header, Part
+from eddyrec.state.users import PARTS
+from eddyrec.streams import wire
 from eddyrec.streams.erasures import Erasures
 from eddyrec.streams.producer import Producer
 from eddyrec.streams.stage import HOLD_POLL_S, lost_records
-from eddyrec.streams.topics import Admin, Partition, Topics
+from eddyrec.streams.topics import Admin, Partition, Record, Topics
 
 _STILL_S = 4 * HOLD_POLL_S
 _PATIENCE_S = 60
@@ -95,10 +103,10 @@ class Recovery:
             time.sleep(HOLD_POLL_S / 2)
 
     def _write(self, path: Path) -> bool:
-        """Whether the state stood still meanwhile. The trainer is not held, and Redis may lose a hold."""
+        """Whether the state stood still meanwhile. Training and expiry are not held, and Redis may lose a hold."""
 
         def fingerprint() -> object:
-            return self._position(), self._client.hget(self._keys.trained("ledgers"), STAMP_FIELD)
+            return self._position(), Lists(self._client, self._keys).model_stamp()
 
         class Changed(Exception):
             pass
@@ -132,10 +140,17 @@ class Recovery:
                         f"Partition {own[1]} of {own[0]} {fault}. Nothing was changed. To go on with what Kafka "
                         "still has, add --accept-loss."
                     )
-                head.offset = None
+                # If it was only cut short, what it still has is in the backup already.
+                head.offset = ends[own] if head.topic_id == self._facts[own[0]].id and head.offset > ends[own] else None
                 head.count("losses", 1)
         self._await_still(lambda: self._hold.take("restore"), caught_up=False)
-        self._keep_erasures(cutoffs)
+        erased = self._keep_erasures(cutoffs)
+        # What is in these will be sent again. Were it kept, a later replay would take both.
+        for own, end in self._admin.empty(self._internal).items():
+            heads[own].topic_id, heads[own].offset = self._facts[own[0]].id, end
+        for own, positions in replayed(self._admin, self._topics).items():
+            if own in heads:
+                heads[own].note = np.array(sorted(positions), "<i8").tobytes()
         # Heads go first, which fences whoever has not let go.
         for own in self._all:
             self._client.unlink(self._topics.head_key(own))
@@ -147,17 +162,26 @@ class Recovery:
                 pipeline.unlink(key)
             pipeline.execute()
         prepare(self._client, self._settings)
+        if accept_loss and erased:  # the records of their erasure may be among the lost
+            parts = map(partial(self._without, erased), parts)
+            with closing(Producer(self._settings)) as producer:
+                producer.send([Record(self._topics.lessons, 0, wire.encode(Erased(np.array(list(erased)))))])
         snapshots.load_parts(self._client, self._keys, parts)
-        for own, end in self._admin.end_offsets(self._internal).items():  # what is in them will be sent again
-            heads[own].topic_id, heads[own].offset = self._facts[own[0]].id, end
         for own, head in heads.items():
             self._client.hset(self._topics.head_key(own), "progress", msgspec.msgpack.encode(head))
         self._hold.lift()
 
-    def _keep_erasures(self, cutoffs: dict[int, int]) -> None:
-        """For a Kafka that is new as well."""
+    def _without(self, erased: set[int], part: Part) -> Part:
+        if part.key.rpartition(":")[2] in PARTS:
+            user_keys = keys_of(user_id.decode() for user_id, _ in part.entries).tolist()
+            part.entries = [own for own, key in zip(part.entries, user_keys, strict=True) if key not in erased]
+        return part
+
+    def _keep_erasures(self, cutoffs: dict[int, int]) -> set[int]:
+        """Give Kafka those that only the backup has, and return the users of those that only Kafka has."""
         (erasures := Erasures(self._admin, self._topics.erased)).follow()
         if missing := {key: own for key, own in cutoffs.items() if own > erasures.cutoffs.get(key, -1)}:
             erasures.cutoffs |= missing
             with closing(Producer(self._settings)) as producer:
                 producer.send(map(erasures.record, missing))
+        return {key for key, own in erasures.cutoffs.items() if own > cutoffs.get(key, -1)}

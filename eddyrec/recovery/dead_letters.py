@@ -1,5 +1,6 @@
 """Lists dead letters, and sends them again."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -12,7 +13,7 @@ from eddyrec.errors import InputError
 from eddyrec.inputs.requests import MAX_RECORD_BYTES
 from eddyrec.streams.dead import REPLAYED, DeadLetter, read_letter
 from eddyrec.streams.producer import Producer
-from eddyrec.streams.topics import BATCH_HEADER, Admin, Record, Topics
+from eddyrec.streams.topics import BATCH_HEADER, INDEX_BITS, Admin, Partition, Record, Topics
 
 _AT_ONCE = 1000
 
@@ -71,10 +72,22 @@ def corrections(path: Path) -> dict[str, str]:
     return {own.origin: own.text for own in letters}
 
 
+def replayed(admin: Admin, topics: Topics) -> dict[Partition, list[int]]:
+    """Where the records lie that were sent again. If their topic is read anew, only the copy may count."""
+    found: dict[Partition, list[int]] = defaultdict(list)
+    for origin in _done(admin, topics):
+        topic, partition, offset, line = origin.decode().split(":")
+        found[topic, int(partition)].append(int(offset) << INDEX_BITS | int(line))
+    return found
+
+
+def _done(admin: Admin, topics: Topics) -> set[bytes]:
+    return {own.key.removeprefix(REPLAYED) for own in admin.read((topics.dead, 0)) if own.key.startswith(REPLAYED)}
+
+
 def _waiting(admin: Admin, topics: Topics) -> Iterator[Any]:
-    place = (topics.dead, 0)
-    done = {own.key.removeprefix(REPLAYED) for own in admin.read(place) if own.key.startswith(REPLAYED)}
-    for record in admin.read(place):
+    done = _done(admin, topics)
+    for record in admin.read((topics.dead, 0)):
         if not record.key.startswith(REPLAYED) and record.key not in done:
             done.add(record.key)
             yield record

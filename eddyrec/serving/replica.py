@@ -31,7 +31,7 @@ class Replica:
         self._model, self._items = StoredModel(client, keys, settings.model), StoredItems(client, keys)
         self._serving = Serving(RedisVersions(client, keys), settings.model)
         self._users = Shards(client, keys, settings.shards)
-        self.index = Index(self._model.ensemble, self._items.records)
+        self.index = Index(self._model.ensemble, self._items.records, self._items.updates)
         self._following: Iterator[None] | None = None
         self._polled_at = self._used_at = -_STALE_S
 
@@ -46,7 +46,7 @@ class Replica:
             self._following, self._polled_at = self._model.follow_in_turns(), now
         self._turn(whole=fully)
         if self.index.ensemble is not self._model.ensemble:
-            self.index = Index(self._model.ensemble, self._items.records)
+            self.index = Index(self._model.ensemble, self._items.records, self._items.updates)
         self.index.paused = self._following is not None
         self._model.ensemble.memory.fitted = self._serving.fitted
         return self.index.paused

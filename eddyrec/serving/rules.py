@@ -3,7 +3,7 @@
 import math
 import re
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -70,8 +70,9 @@ def _bound(name: str, given: float | str | None, otherwise: float) -> float:
 class Index:
     """The facets of an ensemble's items. It is built when a rule first needs it, and then follows the catalogue."""
 
-    def __init__(self, ensemble: Ensemble, read: ReadRecords) -> None:
-        self.ensemble, self._read = ensemble, read
+    def __init__(self, ensemble: Ensemble, read: ReadRecords, stored: Callable[[], float] = lambda: math.inf) -> None:
+        """`stored` says how many updates the records reflect. Around a crash, the ensemble may be ahead of them."""
+        self.ensemble, self._read, self._stored, self._built = ensemble, read, stored, False
         self._facets, self._revision = Facets(), 0
         self._cache: OrderedDict[tuple[Clause, ...], Matches] = OrderedDict()
         self._cached_for = (0, 0, 0)
@@ -97,14 +98,17 @@ class Index:
 
     def follow(self) -> None:
         catalogue, memory = self.ensemble.catalogue, self.ensemble.memory
-        if self._revision == catalogue.revision[0] or (self.paused and self._revision):
+        if self._revision == catalogue.revision[0]:
+            return
+        if (early := self.paused or self._stored() < catalogue.updates[0]) and self._built:
             return
         changed = np.flatnonzero(catalogue.revised.values[: memory.items.size] > self._revision)
         for low in range(0, len(changed), _RECORDS_AT_ONCE):
             rows = changed[low : low + _RECORDS_AT_ONCE]
             self._facets.replace(rows, _values(rows.tolist(), self._read(memory.item_ids.values[rows].tolist())))
         self._cached_for = (0, 0, 0)
-        if not self.paused:
+        self._built = True
+        if not early:
             self._revision = int(catalogue.revision[0])
 
 

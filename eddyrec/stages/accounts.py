@@ -5,7 +5,7 @@ A shard only ever touches its own users. What concerns another user goes to that
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple, cast
 
 import msgspec
@@ -18,6 +18,7 @@ from eddyrec.models.profiles import united
 from eddyrec.stages.profile import archived
 from eddyrec.state.users import Account, UserChanges, UserStore, pack_profiles, unpack_archive, unpack_profiles
 
+MAX_LOGINS = 16  # that are remembered for one visitor
 MAX_VISITORS = 1000  # that are remembered for one user, to be erased with them
 
 
@@ -44,7 +45,10 @@ def screen(events: Events, users: UserStore) -> Screened:
         return Screened(events, None, erased)
     linked = np.array(list(map(bool, links)))
     forwarded = events.take(np.flatnonzero(linked))
-    forwarded.user_ids = objects([link.decode() for link in links if link])
+    visitors = list(dict.fromkeys(forwarded.user_ids.tolist()))
+    accounts = dict(zip(visitors, map(Account.decode, users.fetch("accounts", visitors)), strict=True))
+    moments = zip(forwarded.user_ids.tolist(), forwarded.dated.tolist(), filter(None, links), strict=True)
+    forwarded.user_ids = objects([_user_at(accounts[own], dated) or link.decode() for own, dated, link in moments])
     forwarded.user_keys = keys_of(forwarded.user_ids)
     forwarded.file_origins[:] = 0  # this shard has let them in, and the other has its own place in the file
     return Screened(events.take(np.flatnonzero(~linked)), forwarded, erased)
@@ -70,6 +74,11 @@ def obey(commands: Sequence[Command], users: UserStore, config: ModelConfig) -> 
     return outcome
 
 
+def _user_at(visitor: Account, dated: int) -> str | None:
+    """Who was logged in then, unless it is the latest user. In a replay, logins may overtake events."""
+    return next((user for (_, user), (left, _) in pairwise(visitor.logins) if dated < left), None)
+
+
 def _key(user_id: str) -> int:
     return int(keys_of([user_id])[0])
 
@@ -86,7 +95,8 @@ def _describe(commands: list[Describe], users: UserStore) -> None:
         users.write(UserChanges(user_ids, keys_of(user_ids), after.versions, pack_profiles(after), {}))
         accounts = zip(lasts.values(), map(Account.decode, users.fetch("accounts", user_ids)), strict=True)
         users.put(
-            "accounts", {new.user: Account(new.attributes, old.visitors, old.dated).encode() for new, old in accounts}
+            "accounts",
+            {new.user: msgspec.structs.replace(old, attributes=new.attributes).encode() for new, old in accounts},
         )
 
 
@@ -96,7 +106,11 @@ def _hand_over(join: Join, users: UserStore) -> list[Command]:
     profile, archive, account = (users.fetch(part, [join.user])[0] for part in ("users", "archives", "accounts"))
     remove([join.user], users)
     users.put("links", {join.user: join.account.encode()})
-    users.put("accounts", {join.user: Account(visitors=Account.decode(account).visitors, dated=join.dated).encode()})
+    old = Account.decode(account)
+    logins = (
+        old.logins if old.logins and old.logins[-1][1] == join.account else [*old.logins, (join.dated, join.account)]
+    )
+    users.put("accounts", {join.user: Account(b"{}", old.visitors, join.dated, logins[-MAX_LOGINS:]).encode()})
     return [Handover(join.account, join.dated, join.user, profile, archive)]
 
 
@@ -109,7 +123,8 @@ def _take_over(handover: Handover, users: UserStore, config: ModelConfig) -> lis
     account = Account.decode(users.fetch("accounts", user_ids)[0])
     visitors = list(dict.fromkeys([*account.visitors, handover.visitor]))[-MAX_VISITORS:]
     users.put(
-        "accounts", {handover.user: msgspec.structs.replace(account, visitors=visitors, dated=handover.dated).encode()}
+        "accounts",
+        {handover.user: msgspec.structs.replace(account, visitors=visitors, dated=handover.dated, logins=[]).encode()},
     )
     if handover.profile:
         both = united(unpack_profiles(users.fetch("users", user_ids)), unpack_profiles([handover.profile]))
@@ -122,15 +137,26 @@ def _take_over(handover: Handover, users: UserStore, config: ModelConfig) -> lis
 
 def _erase(erase: Erase, users: UserStore) -> list[Command]:
     key, repeated = _key(erase.user), _is_covered(erase, users)
-    users.cutoffs[key] = max(erase.dated, users.cutoffs.get(key, -1))
     link, account = (users.fetch(part, [erase.user])[0] for part in ("links", "accounts"))
-    if erase.account and link != erase.account.encode():
-        return []  # somebody else has logged in on that device since
+    if erase.account and link and link != erase.account.encode():
+        _erase_login(erase, Account.decode(account), users)
+        return []
+    users.cutoffs[key] = max(erase.dated, users.cutoffs.get(key, -1))
+    if erase.account and not link:
+        return []  # it is erased already, or has become a user itself
     if repeated and _began_after(erase, users):
         return []  # in a replay, the user's return may overtake the erasure
     remove([erase.user], users)
     sent: list[Command] = [Erase(visitor, erase.dated, erase.user) for visitor in Account.decode(account).visitors]
     return sent + ([Erase(link.decode(), erase.dated)] if link and not erase.account else [])
+
+
+def _erase_login(erase: Erase, visitor: Account, users: UserStore) -> None:
+    """Somebody else has logged in on that device since. The erasure reaches only up to then."""
+    last = max((n for n, (_, user) in enumerate(visitor.logins) if user == erase.account), default=-1)
+    visitor.logins, key = visitor.logins[last + 1 :], _key(erase.user)
+    users.cutoffs[key] = max(visitor.logins[0][0] - 1, users.cutoffs.get(key, -1))
+    users.put("accounts", {erase.user: visitor.encode()})
 
 
 def _began_after(erase: Erase, users: UserStore) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from eddyrec.state.connection import Redis
-from eddyrec.state.heads import Members, Scores, Writes
+from eddyrec.state.heads import Heads, Members, Scores, Writes
 from eddyrec.state.keys import Keys
 
 _EXPIRED_AT_ONCE = 10_000
@@ -13,11 +13,15 @@ class StoredItems:
     """Only the route worker that owns the items topic writes, so a hidden item never waits for the learner."""
 
     def __init__(self, client: Redis, keys: Keys) -> None:
-        self._client, self._hidden = client, keys.hidden
+        self._client, self._hidden, self._head = client, keys.hidden, keys.catalogue("head")
         self._records, self._expiring, self._closed = map(keys.catalogue, ("records", "expiring", "closed"))
 
     def records(self, item_ids: Sequence[str]) -> list[bytes | None]:
         return list(self._client.hmget(self._records, item_ids)) if item_ids else []
+
+    def updates(self) -> int:
+        """How many changes the records reflect."""
+        return Heads(self._client).read([self._head])[0].counts.get("items_routed", 0)
 
     def hidden(self, item_ids: Collection[str]) -> set[str]:
         """Those of `item_ids` that are hidden, expired or deleted."""

@@ -4,6 +4,7 @@
 LZ4 blocks of the raw little-endian values, or of a MessagePack list where the column holds names.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 
 import lz4.block
@@ -17,6 +18,7 @@ from eddyrec.state.formats import VERSIONS, check_version
 
 PAGES_PER_TURN = 1000
 _PAGE_BYTES = 512
+_FIRST = re.compile("^array/|/(key|name|closes)/")  # what says which rows there are, and which may be listed
 
 
 def _page_rows(column: Column) -> int:
@@ -87,7 +89,7 @@ def load_in_turns(memory: Memory, pages: Mapping[str, bytes]) -> Iterator[None]:
             except (ValueError, lz4.block.LZ4BlockError) as error:
                 raise StateError(f"The stored item model is damaged at {name}: {error}") from error
 
-    first = {name for name in pages if name.startswith("array/") or "/key/" in name or "/name/" in name}
+    first = set(filter(_FIRST.search, pages))
     for name, table in memory.tables.items():
         table.reserve(sizes[name])
     watched = {name: _key_rows(table, f"column/{name}/key/", first) for name, table in memory.tables.items()}

@@ -52,7 +52,7 @@ def read_parts(client: Redis, keys: Iterable[str]) -> Iterator[Part]:
 def load_parts(client: Redis, keys: Keys, parts: Iterable[Part]) -> None:
     """Each key appears whole, so that a replica never reads half a model."""
     drafts: dict[str, str] = {}
-    for part in parts:
+    for part in (own for own in parts if own.entries):
         tag = found[1] if (found := re.search(r"{(.+?)}", part.key)) else part.key
         draft = drafts.setdefault(part.key, keys.draft(tag, len(drafts)))
         if part.kind == "set":

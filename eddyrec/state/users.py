@@ -58,6 +58,7 @@ class Account(msgspec.Struct, omit_defaults=True):
     attributes: bytes = b"{}"  # JSON
     visitors: list[str] = []  # who joined this user, the latest last
     dated: int = 0  # of the last login; it keeps a visitor's link, and an account with no profile, from expiring
+    logins: list[tuple[int, str]] = []  # of a visitor: when, and as whom, the latest last
 
     @classmethod
     def decode(cls, stored: bytes | None) -> "Account":

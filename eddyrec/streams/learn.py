@@ -23,6 +23,7 @@ from eddyrec.streams.topics import Admin, Partition
 _SWEEP_AGAIN_S = 5
 _FEW_EVENTS = 20
 _CHECKPOINT_S = 1.0
+_MAX_PAUSE_S = 15
 _CHECKPOINT_SHARE = 0.07  # of the time, when many events are coming
 
 
@@ -104,7 +105,7 @@ class Learn(FencedStage):
         head.progress.note = msgspec.json.encode(self._quality.figures())
         self.store.commit([(head, self._model.checkpoint(head))])
         self._unsaved, self._saved_at = False, time.monotonic()
-        self._pause_s = max(_CHECKPOINT_S, (self._saved_at - started) / _CHECKPOINT_SHARE)
+        self._pause_s = min(max(_CHECKPOINT_S, (self._saved_at - started) / _CHECKPOINT_SHARE), _MAX_PAUSE_S)
         self._measure()
 
     def _measure(self) -> None:

@@ -34,6 +34,7 @@ _CHECK_S = 0.5
 # Shares of the time for work that nobody is waiting for.
 _BUSY_SHARE = 0.02
 _SPARE_SHARE = 0.1
+_MAX_REST_S = 2  # a turn in which the process was frozen earns no more
 
 
 class Rank(Stage):
@@ -101,7 +102,7 @@ class Rank(Stage):
             self._rank(user_ids)
         spare = kind == "aged" or started < self._live_at + 1
         share = _BUSY_SHARE if self._busy else _SPARE_SHARE if spare else 1
-        self._rested_at = started + (time.monotonic() - started) / share
+        self._rested_at = started + min((time.monotonic() - started) / share, _MAX_REST_S)
         return 0
 
     def _poll(self, now: float) -> None:

@@ -2,6 +2,8 @@
 
 import re
 import time
+from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ from eddyrec.streams import wire
 from eddyrec.streams.backlog import Step
 from eddyrec.streams.dead import letter_of
 from eddyrec.streams.stage import FencedStage, Output
-from eddyrec.streams.topics import BATCH_HEADER, Admin, Partition
+from eddyrec.streams.topics import BATCH_HEADER, INDEX_BITS, Admin, Partition
 
 _FILE_PLACE = re.compile(rb"(\d{1,19}):(\d{1,15})")
 _PLACE = np.dtype([(name, "i8") for name in ("partition", "offset", "index", "ts", "batched", "file", "line")])
@@ -31,7 +33,7 @@ _NO_HEADERS: dict[str, bytes | None] = {}
 class _Lines:
     """The JSON texts in a step's records, each with where it came from."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Step, skipped: Mapping[Partition, np.ndarray]) -> None:
         self.step = step
         self.texts: list[bytes] = []
         places = []
@@ -56,6 +58,11 @@ class _Lines:
                     if line
                 ]
         self.places = np.array(places, _PLACE)
+        for number, partition in enumerate(step):
+            if partition in skipped:
+                positions = self.places["offset"] << INDEX_BITS | self.places["index"]
+                kept = (self.places["partition"] != number) | ~np.isin(positions, skipped[partition])
+                self.texts, self.places = list(compress(self.texts, kept)), self.places[kept]
         self.batched: list[bool] = self.places["batched"].tolist()
 
 
@@ -81,11 +88,15 @@ class Route(FencedStage):
     def process(self, step: Step) -> Output:
         output, self._writes = Output(), {}
         readers = {self.topics.items: ("items_", self._items), self.topics.users: ("users_", self._users)}
+        # After a rebuild, a head's note has the positions of dead letters that were sent again.
+        skipped = {own: np.frombuffer(note, "<i8") for own in step if (note := self.heads[own].progress.note)}
         for topic, (kind, read) in (readers | {"": ("", self._events)}).items():
             own = {place: chunk for place, chunk in step.items() if (place[0] if place[0] in readers else "") == topic}
-            if own and (lines := _Lines(own)).texts:
+            if own and (lines := _Lines(own, skipped)).texts:
                 self._settle(lines, read(lines, output), kind, output)
         self.advance(step)
+        for partition, positions in skipped.items():
+            self.heads[partition].progress.note = positions[positions >> INDEX_BITS >= step[partition].end].tobytes()
         output.commits = [(self.heads[partition], self._writes.get(partition, {})) for partition in step]
         return output
 

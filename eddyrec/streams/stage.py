@@ -14,7 +14,7 @@ from eddyrec.errors import FencedError, StateError
 from eddyrec.models.arrays import Events, keys_of
 from eddyrec.models.commands import Command, Commands
 from eddyrec.state.beats import Vitals
-from eddyrec.state.connection import Redis
+from eddyrec.state.connection import Redis, prepare
 from eddyrec.state.heads import Head, Heads, Progress, Writes
 from eddyrec.state.hold import Hold
 from eddyrec.state.keys import Keys
@@ -89,6 +89,8 @@ class Stage(ABC):
             purpose, self._asked_at = self._hold.purpose(), time.monotonic()
             if purpose == "restore" and not self.held:
                 log.warning("Pausing for `eddyrec restore` or `rebuild`. If that was interrupted, run it again.")
+            if self.held and purpose is None:
+                prepare(self.client, self.settings)  # a rebuild may have changed the fixed settings
             self.held = purpose in self.held_by
         return set() if self.held else partitions
 

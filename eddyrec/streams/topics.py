@@ -27,6 +27,7 @@ from eddyrec.streams.login import known_brokers, open_admin
 MAX_INTERNAL_RECORD_BYTES = 8_000_000
 # A record with this header holds JSON Lines. Its value is empty, or "<file digest>:<number of the first line>".
 BATCH_HEADER = "eddyrec-batch"
+INDEX_BITS = 20  # a position is a record's offset, then the index within the record
 _EVENT_PARTITIONS = 4
 _DAY_MS = 86_400_000
 _TIMEOUT_S = 20
@@ -148,6 +149,12 @@ class Admin:
         replicas = max(min(_REPLICAS, brokers), usual.get("replication_factor", -1))
         in_sync = int(usual.get("configs", {}).get(_IN_SYNC, {}).get("value", 1))
         return replicas, {_IN_SYNC: min(max(in_sync, 2 if replicas > 2 else 1), replicas)}
+
+    def empty(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        """Delete all their records, and return the offsets at which they go on."""
+        ends = self.end_offsets(partitions)
+        self._ask(lambda: self._client.delete_records({TopicPartition(*own): end for own, end in ends.items()}))
+        return ends
 
     def first_offsets(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
         return self._offsets(partitions, OffsetSpec.EARLIEST)

@@ -9,10 +9,9 @@ import numpy as np
 from eddyrec.models.arrays import COUNTER, ORIGIN, ROW, WINDOW, Events, ItemUpdates, Lessons, objects
 from eddyrec.models.commands import Commands, Erased
 from eddyrec.state.formats import VERSIONS, check_version
-from eddyrec.streams.topics import MAX_INTERNAL_RECORD_BYTES
+from eddyrec.streams.topics import INDEX_BITS, MAX_INTERNAL_RECORD_BYTES
 
 MAX_BATCH_BYTES = 1_000_000
-_INDEX_BITS = 20  # a position is a record's offset, then the index within the record
 
 _OVERHEAD_BYTES = 1000  # of a record and its batch
 _DTYPES = [np.dtype(object), np.dtype("<i8"), ROW, WINDOW, ORIGIN, COUNTER]
@@ -40,7 +39,7 @@ USERS = msgspec.msgpack.Decoder(list[str])
 
 def origins(sources: np.ndarray | int, offsets: np.ndarray | int, indices: np.ndarray) -> np.ndarray:
     found = np.empty(len(indices), ORIGIN)
-    found["source"], found["position"] = sources, offsets << _INDEX_BITS | indices
+    found["source"], found["position"] = sources, offsets << INDEX_BITS | indices
     return found
 
 
@@ -50,7 +49,7 @@ def encode(message: Message | Erased | list[str]) -> bytes:
 
 def encode_parts(message: Message) -> list[bytes]:
     """Records that each fit the internal topics. They keep every source in order, as the receiver's marks need."""
-    if len(message) < 2**_INDEX_BITS and len(record := encode(message)) < MAX_INTERNAL_RECORD_BYTES - _OVERHEAD_BYTES:
+    if len(message) < 2**INDEX_BITS and len(record := encode(message)) < MAX_INTERNAL_RECORD_BYTES - _OVERHEAD_BYTES:
         return [record]
     order = np.lexsort((message.origins["position"], message.origins["source"]))
     cuts = 1 + np.flatnonzero(message.origins[order][1:] != message.origins[order][:-1])  # one cause stays whole

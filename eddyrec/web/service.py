@@ -60,7 +60,7 @@ class Service:
     def _publish(self, bodies: list[list[bytes]]) -> list[Sent]:
         records = [record for body in bodies for record in body]
         columns, undecoded = read_records(records, [_EVENTS] * len(records))
-        encoded = lines.of_columns(columns, list(map(len, bodies)))
+        encoded = lines.of_columns(columns)
         frames.raise_first(encoded.refusals | undecoded)
         offsets, users = self.client.publish(self.client.topics.events, encoded), iter(columns.user)
         return [(offsets, [next(users) for _ in body]) for body in bodies]

@@ -98,7 +98,7 @@ def test_any_text_is_an_id_on_every_path(http, odd):
     assert http.get(item).json() == {"item": odd, "kind": "odd", "hidden": False, "expires": None}
     assert [own["item"] for own in http.get(user).json()["recent"]] == [odd, "a1"]
     assert http.get(f"{user}/recommendations").json()["fallback"] is None
-    assert http.get(f"{item}/similar").json()["fallback"] is None
+    eventually(lambda: http.get(f"{item}/similar").json()["fallback"] is None)  # once the learner has it
     assert ids(http.get("/v1/trending", params={"filter": "kind=odd"})) == [odd]
     assert ids(http.get("/v1/trending", params={"filter": "kind=odd", "exclude": odd})) == []
     assert (http.delete(item).status_code, http.delete(user).status_code) == (200, 200)

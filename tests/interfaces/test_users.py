@@ -34,7 +34,10 @@ def test_on_a_shared_device_each_login_takes_only_what_came_after_it(api):
     taught(api, act("tablet", ["a1"]))
     api.join("tablet", "mum")
     api.join("tablet", "son")
-    taught(api, act("tablet", ["a2"]))
+    taught(api, [{"user": "tablet", "item": "a2"}, *act("tablet", ["late"])])
+    if isinstance(api, Client):
+        api.wait()
+    assert set(history(api, "mum")) == {"a1", "late"}
     api.erase_user("mum")
     assert (history(api, "mum"), history(api, "son"), api.export_user("tablet")["joined"]) == ([], ["a2"], "son")
     with pytest.raises(InputError, match="visitor is the same as user"):

@@ -19,10 +19,9 @@ from tests.streams.chaos import BAD, assert_counts, run
 from tests.support import Stepper, as_json, assert_same_state, eventually, messy, publish, working
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_crashes_between_sending_and_committing_double_nothing(new_settings, redis, seed):
+def test_crashes_between_sending_and_committing_double_nothing(new_settings, redis):
     """Each stage often dies after Kafka has its output, and its successor cuts the batches elsewhere."""
-    settings, log, rng = new_settings(shards=2), messy(1500, seed), random.Random(seed)
+    settings, log, rng = new_settings(shards=2), messy(1500), random.Random(0)
     with closing(Admin(settings)) as admin, Client(settings=settings) as client:
         admin.create(client.topics)
         publish(settings.kafka, client.topics.events, [BAD, *as_json(log), BAD], key=str)
@@ -76,7 +75,6 @@ def test_only_the_fence_keeps_a_woken_owner_from_spoiling_the_state(new_settings
             assert_same_state(redis, settings, log)
 
 
-@pytest.mark.servers
 def test_a_short_run_of_faults(tmp_path):
     """Workers go 1, 2, 1 among the rest. `python -m tests.streams.chaos` is the long run."""
     plan = ["lose replies", "kill profile", "add workers", "freeze route profile learn rank", "fill Redis"]

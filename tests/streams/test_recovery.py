@@ -67,6 +67,13 @@ def test_a_backup_and_the_topics_give_all_back_and_so_do_the_topics_alone(system
     system.restore(file)  # it needs none of what has expired
     assert_whole()
 
+    system.erase_user("0")
+    other.delete_records([TopicPartition(system.topics.users, 0, -1)]).popitem()[1].result()
+    with pytest.raises(StateError, match="--accept-loss"):
+        system.restore(file)
+    system.restore(file, accept_loss=True)
+    assert (system.wait().users, system.export_user("0")["events"]) == (LOG["user"].nunique() - 1, 0)
+
 
 def test_an_interrupted_backup_or_restore_holds_the_workers_until_it_is_over(system, redis):
     hold, before = Hold(redis, Keys(system.settings.prefix)), system.wait().events_applied
@@ -100,3 +107,23 @@ def test_dead_letters_are_listed_corrected_and_replayed_once(system, tmp_path):
     found = [(own.reason[:7], own.replayed) for own in system.dead_letters(4)]
     assert found == [("not UTF", False), ("ts is m", False), ("not UTF", True), ("user is", True)]
     assert len(system.dead_letters(2)) == 2
+
+
+def test_a_rebuild_keeps_users_of_one_device_apart_and_counts_a_replayed_letter_once(system):
+    def histories():
+        system.wait()
+        return [[own["item"] for own in system.export_user(user)["recent"]] for user in ("ann", "bob", "cy", "soon")]
+
+    for visitor, first, second in (("pc", "ann", "bob"), ("tv", "erased", "cy")):
+        for step in ("1", first, "2", second, "3"):
+            system.learn([{"user": visitor, "item": step}], wait=True) if step.isdigit() else system.join(visitor, step)
+    system.erase_user("erased")
+    valid_from = time.time() + 2  # until then it is more than a day ahead
+    publish(
+        system.settings.kafka, system.topics.events, [b'{"user":"soon","item":"1","ts":%f}' % (valid_from + 86_400)]
+    )
+    eventually(lambda: system.wait() and time.time() > valid_from)
+    system.replay_dead_letters("in the future")
+    assert histories() == [["1", "2"], ["3"], ["3"], ["1"]]
+    system.rebuild(accept_loss=True)
+    assert histories() == [["1", "2"], ["3"], ["3"], ["1"]]
