@@ -115,7 +115,7 @@ def main() -> None:
     parser.add_argument("--field", default="category", help="the attribute to filter on")
     parser.add_argument("--items", type=int, default=50_000, help="of a made-up shop")
     parser.add_argument("--events", type=int, default=300_000, help="use only the first")
-    parser.add_argument("--seconds", type=int, default=10, help="at each rate")
+    parser.add_argument("--seconds", type=int, default=8, help="at each rate")
     arguments = parser.parse_args()
     if arguments.log:
         log = pd.read_parquet(arguments.log / "events.parquet").sort_values("ts")[: arguments.events]
@@ -135,7 +135,7 @@ def main() -> None:
 
     filtered = [get(f"users/{user}/recommendations?filter={value}") for user, value in zip(users, values, strict=True)]
     loads = {
-        "stored": ([get(f"users/{user}/recommendations") for user in users], [5000, 0]),
+        "stored": ([get(f"users/{user}/recommendations") for user in users], [1000, 5000, 0]),
         "filtered": (filtered, [100, 500, 1000, 0]),
         "similar": ([get(f"items/{item}/similar") for item in chosen], [500, 0]),
         "events": (list(map(post, users, chosen[::-1])), [500, 0]),
@@ -151,12 +151,13 @@ def main() -> None:
         client.learn(log)
         client.wait(300)
         await_network(client)
-        print(json.dumps({"items": client.status().items, "hiding_ms": hiding_ms(client, drawn["user"].tolist()[:20])}))
         for name, (requests, rates) in loads.items():
             uvloop.run(measure(settings.http.port, requests[::-1], 100, 2))
             for rate in rates:
                 figures = uvloop.run(measure(settings.http.port, requests, rate, arguments.seconds))
                 print(json.dumps({f"{name}_at_{rate or 'most'}": figures}), flush=True)
+        client.wait(300)
+        print(json.dumps({"items": client.status().items, "hiding_ms": hiding_ms(client, drawn["user"].tolist()[:20])}))
         print(json.dumps({"rss_mb": resident_mb(supervisor)}))
 
 

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -20,6 +20,7 @@ from eddyrec.listing import ClickThrough, Listing, click_through
 from eddyrec.serving.stored import read_stored
 from eddyrec.state import imports
 from eddyrec.state.connection import Redis, connect
+from eddyrec.state.heads import Heads
 from eddyrec.state.items import StoredItems
 from eddyrec.state.keys import Keys
 from eddyrec.state.lists import Lists
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from eddyrec.streams.producer import Producer
 
 WAIT_S = 30
+_NAMES_S = 3
 
 
 @contextmanager
@@ -160,6 +162,11 @@ class Client(Api):
 
         user_id = identifier("user", user)
         with _servers():
+            # The names of items, types and context are with the learner, which may be a moment behind.
+            progress = partial(Heads(self._redis).read_learning, self._keys, self.settings.shards)
+            applied, deadline = progress()[0], time.monotonic() + _NAMES_S
+            while progress()[1].counts.get("learned", 0) < applied and time.monotonic() < deadline:
+                time.sleep(0.02)
             ensemble, users = self._stored("context")
             return insight.export(ensemble, user_id, users.fetch)
 

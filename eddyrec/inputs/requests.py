@@ -82,7 +82,7 @@ class Request(msgspec.Struct, forbid_unknown_fields=True):
 
     def answer(self, items: list[Recommendation], list_id: str, fallback: str | None) -> Listing:
         """A full page gets a cursor, up to MAX_K items in all."""
-        keys = [*(keys_in(self.after) if self.after else ()), *(item_key(own.item) for own in items)]
+        keys = (keys_in(self.after) if self.after else []) + [item_key(own.item) for own in items]
         more = 0 < self.k == len(items) and len(keys) < MAX_K and self.kind != "ratings"
         return Listing(items, list_id, fallback, cursor_of(keys) if more else None)
 

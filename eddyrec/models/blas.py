@@ -1,6 +1,7 @@
 """The matrices here are small: several BLAS threads would only take cores from the other stages."""
 
-from contextlib import AbstractContextManager
+import os
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -13,4 +14,5 @@ def _controller() -> Any:
 
 
 def one_thread() -> AbstractContextManager[Any]:
-    return _controller().limit(limits=1)
+    """Workers are started with one, and then need not ask."""
+    return nullcontext() if os.environ.get("OPENBLAS_NUM_THREADS") == "1" else _controller().limit(limits=1)

@@ -23,8 +23,9 @@ def read_stored(lists: Lists, items: StoredItems, size: int, requests: Sequence[
         if ranked is None:
             answers.append(request.answer([], new_id(TRENDING, 0), TRENDING if request.kind == "user" else None))
             continue
-        found = list(map(Recommendation, ranked.items, ranked.scores, ranked.reasons))
-        if (left_out := set(request.left_out())) or hidden:
+        whole = (left_out := set(request.left_out())) or hidden
+        found = list(map(Recommendation, ranked.items[: None if whole else request.k], ranked.scores, ranked.reasons))
+        if whole:
             found = [own for own in found if own.item not in hidden and item_key(own.item) not in left_out]
         cut_short = len(ranked.items) >= (max(size, TRENDING_SIZE) if ranked is trending else size)
         fallback = ranked.fallback if request.kind == "user" else None

@@ -1,15 +1,16 @@
 """The FastAPI application."""
 
-from collections.abc import Callable
+import re
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
-from fastapi.routing import APIRoute
+from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
+from eddyrec.monitoring.traffic import Endpoint
 from eddyrec.web import dashboard, dead_letters, lists, operating, records
 from eddyrec.web.access import Access
 from eddyrec.web.routing import Problem, reply
@@ -18,17 +19,24 @@ from eddyrec.web.service import Service
 _ROUTES = [*lists.routes, *records.routes, *dead_letters.routes, *operating.routes, *dashboard.routes]
 
 
-class _PlainRoute(APIRoute):
-    """The endpoints check their own input, so FastAPI's dependencies would only cost time."""
-
-    def get_route_handler(self) -> Callable[..., Any]:
-        return self.endpoint
-
-
 class _App(FastAPI):
+    """The API's own routes check their input and name their errors, so they skip FastAPI's costly layers."""
+
+    direct: list[tuple[str, re.Pattern[str], Endpoint]]
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":  # routes match the path as it was sent, so that an id may hold %2F
-            scope["path"] = scope["raw_path"].decode("latin-1")
+        scope["path"] = path = scope["raw_path"].decode("latin-1")  # as it was sent, so that an id may hold %2F
+        for method, pattern, endpoint in self.direct:
+            if method == scope["method"] and (found := pattern.fullmatch(path)):
+                scope["path_params"] = found.groupdict()
+                try:
+                    response = await endpoint(Request(scope, receive))
+                except HTTPException as error:
+                    detail = error.detail.encode(errors="backslashreplace").decode()
+                    response = reply(Problem(detail), error.status_code, error.headers)
+                except ClientDisconnect:
+                    return None
+                return await response(scope, receive, send)
         await super().__call__(scope, receive, send)
 
     def openapi(self) -> dict[str, Any]:
@@ -45,26 +53,14 @@ class _App(FastAPI):
 def make_app(service: Service, access: Access) -> FastAPI:
     # FastAPI's pages of documentation load scripts from other hosts, which would see the keys typed into them.
     app = _App(title="eddyrec", version=version("eddyrec"), docs_url=None, redoc_url=None, redirect_slashes=False)
-    app.router.route_class = _PlainRoute
+    app.direct = []
     for route in _ROUTES:
-        name = route.handler.__name__
+        name, description = route.handler.__name__, route.handler.__doc__
+        endpoint = service.traffic.counted(route.method, route.path, route.endpoint(service, access))
+        app.direct.append((route.method, compile_path(route.path)[0], endpoint))
         app.add_api_route(
-            route.path,
-            service.traffic.counted(route.method, route.path, route.endpoint(service, access)),
-            methods=[route.method],
-            name=name,
-            operation_id=name,
-            description=route.handler.__doc__,
+            route.path, endpoint, methods=[route.method], name=name, operation_id=name, description=description
         )
-    for path, endpoint in dashboard.pages().items():
-        app.add_api_route(path, endpoint, methods=["GET", "HEAD"], include_in_schema=False)
-
-    @app.exception_handler(HTTPException)
-    async def refuse(_: Request, error: HTTPException) -> Response:
-        return reply(Problem(error.detail.encode(errors="backslashreplace").decode()), error.status_code, error.headers)
-
-    @app.exception_handler(ClientDisconnect)
-    async def drop(*_: object) -> Response:
-        return Response(status_code=400)
-
+    for path, page in dashboard.pages().items():
+        app.add_api_route(path, page, methods=["GET", "HEAD"], include_in_schema=False)
     return app

@@ -68,7 +68,7 @@ def test_a_backup_and_the_topics_give_all_back_and_so_do_the_topics_alone(system
     assert_whole()
 
     system.erase_user("0")
-    other.delete_records([TopicPartition(system.topics.users, 0, -1)]).popitem()[1].result()
+    [done.result() for done in other.delete_records([TopicPartition(system.topics.users, 0, -1)]).values()]
     with pytest.raises(StateError, match="--accept-loss"):
         system.restore(file)
     system.restore(file, accept_loss=True)
