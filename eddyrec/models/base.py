@@ -114,7 +114,7 @@ class Scope(NamedTuple):
 
     now: np.ndarray  # by which items expire
     excluded: Ragged  # item rows
-    masks: np.ndarray  # (masks, items): which items pass a filter
+    masks: np.ndarray  # (masks, items / 8): a bit for each item that passes a filter
     mask_numbers: np.ndarray  # -1 for no filter
     offers: tuple[Offer, ...] = ()
 
@@ -122,7 +122,7 @@ class Scope(NamedTuple):
     def at(cls, now: np.ndarray) -> "Scope":
         """Every item that is open at `now`."""
         nothing = Ragged(np.empty(0, np.int32), np.zeros(len(now) + 1, np.int64))
-        return cls(now, nothing, np.empty((0, 0), np.bool_), np.full(len(now), -1))
+        return cls(now, nothing, np.empty((0, 0), np.uint8), np.full(len(now), -1))
 
 
 class Model(ABC):

@@ -68,7 +68,7 @@ def _choose(
         for query in range(queries):
             longest = max(longest, bounds[offer, 1, query] - bounds[offer, 0, query])
     best, sums, old_marks = np.empty(longest, np.int32), np.empty(longest, np.float32), np.empty(longest, np.int32)
-    no_mask = np.ones(1, np.bool_)
+    no_mask = np.full(1, 255, np.uint8)
     for query in range(queries):
         for n in range(seen_starts[query], seen_starts[query + 1]):
             marks[seen[n]["item"]] = _SEEN * seen[n]["barred"]
@@ -86,7 +86,11 @@ def _choose(
                 count = 0
                 while low < high and count < quota and items[low] >= 0:
                     item, low = items[low], low + 1
-                    if mask[item * masked] and marks[item] != _SEEN and _is_open(closes[item], now):
+                    if (
+                        _passes(mask[(item >> 3) * masked], item)
+                        and marks[item] != _SEEN
+                        and _is_open(closes[item], now)
+                    ):
                         best[count], count = item, count + 1
             for item in best[:count]:
                 if not marks[item]:
@@ -95,7 +99,7 @@ def _choose(
                 sources[marks[item] - 1] |= terms[offer, 0]
         item = 0
         while end - starts[query] < at_least and item < len(closes):
-            if mask[item * masked] and not marks[item] and _is_open(closes[item], now):
+            if _passes(mask[(item >> 3) * masked], item) and not marks[item] and _is_open(closes[item], now):
                 chosen[end] = item
                 end += 1
             item += 1
@@ -107,6 +111,12 @@ def _choose(
             marks[chosen[n]] = 0
         starts[query + 1] = end
     return chosen[: starts[-1]], starts, sources[: starts[-1]]
+
+
+@kernel
+def _passes(byte: int, item: int) -> bool:
+    """This takes no array: a call that does counts references, which costs ten times the test."""
+    return byte >> (item & 7) & 1 == 1
 
 
 @kernel
@@ -129,7 +139,7 @@ def _add_up(
     """Sum the scores of each unseen item. Meanwhile, marks below _SEEN point into `sums`."""
     count = 0
     for n in range(len(items)):
-        if not mask[items[n] * (len(mask) > 1)]:
+        if not _passes(mask[(items[n] >> 3) * (len(mask) > 1)], items[n]):
             continue
         mark = marks[items[n]]
         if mark < _SEEN:

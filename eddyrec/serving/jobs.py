@@ -48,12 +48,12 @@ class Job:
         passing = ~np.isin(self.item_keys, self.excluded) & ((rows < 0) | (closes == 0) | (closes > self.expiry_ms))
         if self.clauses:
             blank = all(clause.negated for clause in self.clauses)
-            passing &= np.where(rows < 0, blank, self._index.matches(self.clauses).mask[rows])
+            passing &= np.where(rows < 0, blank, self._index.matches(self.clauses).holds(rows))
         return passing
 
     def boost(self, scores: np.ndarray, candidates: np.ndarray) -> None:
         for matches, change in self.boosts:
-            scores[matches.mask[candidates]] += change
+            scores[matches.holds(candidates)] += change
 
     def within_caps(self, ranked: np.ndarray) -> list[int]:
         """Go through the rows `ranked`, and give the places of those that are taken.
@@ -82,7 +82,7 @@ def scope_of(jobs: Sequence[Job], index: Index) -> Scope:
     items, none = index.ensemble.memory.items, np.empty(0, _ROWS)
     excluded = [rows[rows >= 0] for job in jobs for rows in [items.find(job.excluded) if len(job.excluded) else none]]
     filters = {clauses: index.matches(clauses) for clauses in dict.fromkeys(job.clauses for job in jobs) if clauses}
-    numbers, masks = {clauses: n for n, clauses in enumerate(filters)}, [own.mask for own in filters.values()]
+    numbers, masks = {clauses: n for n, clauses in enumerate(filters)}, [own.bits for own in filters.values()]
     offers = []
     if filters:
         popular = Ragged.join([own.popular for own in filters.values()] + [none], _ROWS)
@@ -98,7 +98,7 @@ def scope_of(jobs: Sequence[Job], index: Index) -> Scope:
     return Scope(
         np.array([job.expiry_ms for job in jobs], np.int64),
         Ragged.join(excluded, _ROWS),
-        masks[0][None] if len(masks) == 1 else np.array(masks, np.bool_).reshape(len(masks), items.capacity),
+        np.array(masks, np.uint8).reshape(len(masks), items.capacity // 8),
         np.array([numbers.get(job.clauses, -1) for job in jobs], np.int64),
         tuple(offers),
     )

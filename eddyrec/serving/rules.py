@@ -27,8 +27,11 @@ _CACHED_BYTES = 128 << 20
 
 
 class Matches(NamedTuple):
-    mask: np.ndarray  # for each item row
+    bits: np.ndarray  # one for each item row, the lowest first
     popular: np.ndarray  # the rows of the most popular of them, in order
+
+    def holds(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self.bits[rows >> 3] >> (rows & 7) & 1, np.bool_)
 
 
 @lru_cache(maxsize=100_000, typed=True)
@@ -86,8 +89,10 @@ class Index:
             self._cache, self._cached_for = OrderedDict(), state
         if clauses not in self._cache:
             mask = self._facets.matching(clauses, items.capacity)
-            self._cache[clauses] = Matches(mask, most_popular(self.ensemble.memory, mask, _POPULAR))
-            if len(self._cache) * (items.capacity + 4 * _POPULAR) > _CACHED_BYTES:
+            self._cache[clauses] = Matches(
+                np.packbits(mask, bitorder="little"), most_popular(self.ensemble.memory, mask, _POPULAR)
+            )
+            if len(self._cache) * (items.capacity // 8 + 4 * _POPULAR) > _CACHED_BYTES:
                 self._cache.popitem(last=False)
         self._cache.move_to_end(clauses)
         return self._cache[clauses]

@@ -35,8 +35,9 @@ class _App(FastAPI):
                     detail = error.detail.encode(errors="backslashreplace").decode()
                     response = reply(Problem(detail), error.status_code, error.headers)
                 except ClientDisconnect:
-                    return None
-                return await response(scope, receive, send)
+                    return
+                await response(scope, receive, send)
+                return
         await super().__call__(scope, receive, send)
 
     def openapi(self) -> dict[str, Any]:
