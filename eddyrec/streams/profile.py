@@ -13,6 +13,7 @@ from eddyrec.stages.accounts import obey, remove, screen
 from eddyrec.stages.profile import profile, sample_rate
 from eddyrec.state.connection import Redis
 from eddyrec.state.heads import Head
+from eddyrec.state.lists import Lists, RankedList
 from eddyrec.state.shards import OwnedShards, Shards, by_shard
 from eddyrec.streams import probes, wire
 from eddyrec.streams.backlog import Step
@@ -86,6 +87,9 @@ class Profile(FencedStage):
             remove(user_ids, users := OwnedShards(self.client, self.keys, self.settings.shards, {shard: head}, {}))
             head.progress.count("expired", len(user_ids))
             self.store.commit([(head, users.writes[shard])])
+            # Rank would drop their lists too, but only in time that live users leave it.
+            gone = RankedList(0, [], [], [])
+            Lists(self.client, self.keys).write({shard: [(user_id, gone) for user_id in user_ids]}, time.time())
         self._sweep_at = started + (time.monotonic() - started) / _SWEEP_SHARE
         if shard < 0:
             self._sweep, self._sweep_at = None, started + sweep_pause_s(self._idle_s)

@@ -34,7 +34,6 @@ _CHECK_S = 0.5
 # Shares of the time for work that nobody is waiting for.
 _BUSY_SHARE = 0.02
 _SPARE_SHARE = 0.1
-_MAX_REST_S = 2  # a turn in which the process was frozen earns no more
 
 
 class Rank(Stage):
@@ -95,6 +94,7 @@ class Rank(Stage):
             if kind:
                 self.on_progress()  # leaving the machine to ingest is no stall
             return min(self._rested_at - started, _POLL_S) if kind else _POLL_S
+        used_s = time.thread_time()  # not the wall clock: a turn that was starved or frozen earns no longer rest
         if (user_ids := next(self._jobs[kind], None)) is None:
             del self._jobs[kind]
             self._polled_at = 0
@@ -102,7 +102,7 @@ class Rank(Stage):
             self._rank(user_ids)
         spare = kind == "aged" or started < self._live_at + 1
         share = _BUSY_SHARE if self._busy else _SPARE_SHARE if spare else 1
-        self._rested_at = started + min((time.monotonic() - started) / share, _MAX_REST_S)
+        self._rested_at = started + (time.thread_time() - used_s) / share
         return 0
 
     def _poll(self, now: float) -> None:

@@ -1,5 +1,6 @@
 """The dashboard in a real browser."""
 
+import itertools
 import json
 import os
 
@@ -9,7 +10,7 @@ from selenium.common import JavascriptException
 from selenium.webdriver.chrome.service import Service
 
 from tests.monitoring.support import program
-from tests.support import KEYS, eventually, publish
+from tests.support import KEYS, eventually, items_of, publish
 
 FLAGS = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
 
@@ -112,7 +113,16 @@ def test_users_text_stays_text(page, system):
     ]
     system.add_items(items, wait=True)
     system.add_users([{"user": user, "motto": hostile("motto")}])
-    system.learn([{"user": f"fan{n}", "item": item} for n in range(30) for item in (seen, offered)])
+    fans = itertools.count()
+
+    def follows():
+        system.learn(
+            [{"user": f"fan{n}", "item": item} for n in itertools.islice(fans, 30) for item in (seen, offered)]
+        )
+        system.wait()
+        return offered in items_of(system.recommend_for_session([seen], k=2))
+
+    eventually(follows, 120)
     publish(
         system.settings.kafka,
         system.topics.events,

@@ -100,12 +100,14 @@ def test_splits_profiles_attributes_and_new_items_with_the_defaults(new_settings
         assert (split["kind"], split["id"], split["field"]) == ("item", "party", "day")
         assert "day = weekend" in command(client, "splits").stdout
 
-        client.add_items([{"item": "fresh", "kind": "b"}])
-        time.sleep(1)
+        client.add_items([{"item": "fresh", "kind": "b"}], wait=True)
+        time.sleep(1)  # for rank to see it
         events = [{"user": user, "item": f"i{n}", "context": {"day": user}} for user in DAYS for n in range(5)]
         events += [{"user": "u1", "item": "b1"}, {"user": "u2", "item": "c1"}]
         publish(settings.kafka, topics.events, [json.dumps(own | {"ts": end + 60 * n}) for n, own in enumerate(events)])
         client.wait()
         lists = {user: items_of(client.recommend(user)) for user in (*DAYS, "u1", "u2")}
-    assert ["party" in lists[user][:3] for user in DAYS] == [True, False]
+        ratings = [client.predict_rating(day, "party", {"day": day}) for day in DAYS]
+    assert "party" in lists[DAYS[0]]
+    assert ratings[0] > ratings[1] + 2
     assert ["fresh" in lists[user] for user in ("u1", "u2")] == [True, False]

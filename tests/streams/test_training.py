@@ -4,7 +4,6 @@ import json
 import threading
 import time
 from contextlib import contextmanager
-from itertools import product
 
 import msgspec
 import pytest
@@ -49,31 +48,40 @@ def test_a_planted_order_is_learned_across_retraining_swaps_and_faults(new_setti
     def send(users, seed):
         publish(settings.kafka, client.topics.events, as_json(ordered(users, seed, start + seed * 10**5, 8 * seed)))
 
+    def probe(n, ts):
+        """Two users who stop one step short, just as the log ends: the network has never seen a longer pause."""
+        for kinds in ("ab", "ba"):
+            client.learn(
+                [
+                    {"user": f"{kinds}{n}", "item": item, "ts": ts + 10 * (turn - 4)}
+                    for turn, item in enumerate(["x1", "x2", *(f"{kind}{n}" for kind in kinds)])
+                ]
+            )
+
     def states():
         return [version.state for version in client.versions().get("sequence", [])]
 
     def knows(n):
-        """These users send nothing more, so their lists change only with the version."""
+        """These users send nothing more, and only the network can tell their orders apart."""
         return [client.recommend(f"{kinds}{n}")[0].item for kinds in ("ab", "ba")] == [f"c{n}", f"d{n}"]
 
     with working(settings) as (supervisor, client):
-        send(498, 0)
+        send(499, 0)
         client.wait()
         with reading(redis, keys) as faults:
-            probes = [
-                {"user": f"{kinds}{n}", "item": item, "ts": start + 10 * turn}
-                for n, kinds in product((3, 11), ("ab", "ba"))
-                for turn, item in enumerate(["x1", "x2", *(f"{kind}{n}" for kind in kinds)])
-            ]
-            client.learn(probes)
+            probe(3, start + 24_950)
             eventually(lambda: states() == ["serving"], 120)
             eventually(lambda: knows(3))
 
             supervisor.start(worker(Role.TRAIN, settings, tmp_path / "standby"))
+            probe(11, start + 125_000)
             send(500, 1)
             eventually(lambda: states() == ["serving", "training"], 60)
             supervisor.children[list(Role).index(Role.TRAIN)].process.kill()
             eventually(lambda: states() == ["promoted", "interrupted", "serving"], 120)
+            # While the first version knew none of the new items, the ranker learned to distrust it.
+            publish(settings.kafka, client.topics.events, as_json(ordered(400, 2, start + 70_000, 8)))
+            client.wait()
             eventually(lambda: knows(11))
             assert "interrupted" in command(client, "models", "list").stdout
 
