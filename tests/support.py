@@ -157,6 +157,11 @@ def kinds(found):
     return "".join(item[0] for item in items_of(found))
 
 
+def mostly(letters):
+    """The kind of at least eight of ten items. In a system that tests share, what others sent just now may trend."""
+    return len(letters) == 10 and next((kind for kind in KINDS if letters.count(kind) >= 8), letters)
+
+
 def act(user, items, ts=END + 60, **fields):
     return [{"user": user, "item": item, "ts": ts + n, **fields} for n, item in enumerate(items)]
 

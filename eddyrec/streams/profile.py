@@ -76,12 +76,13 @@ class Profile(FencedStage):
         return output
 
     def tick(self) -> float:
-        """Drop idle users, in a small share of the time."""
+        """Drop some idle users. Looking in vain takes only a small share of the time."""
         if (started := time.monotonic()) < self._sweep_at:
             return self._sweep_at - started
         if self._sweep is None:
             readers, shards = Shards(self.client, self.keys, self.settings.shards), [own[1] for own in self.heads]
             self._sweep = ((shard, own) for shard in shards for own in idle_users(readers, shard, self._idle_s))
+        used_s = time.thread_time()
         shard, user_ids = next(self._sweep, (-1, []))
         if user_ids and (head := self.heads.get((self.topics.by_user, shard))):
             remove(user_ids, users := OwnedShards(self.client, self.keys, self.settings.shards, {shard: head}, {}))
@@ -90,7 +91,8 @@ class Profile(FencedStage):
             # Rank would drop their lists too, but only in time that live users leave it.
             gone = RankedList(0, [], [], [])
             Lists(self.client, self.keys).write({shard: [(user_id, gone) for user_id in user_ids]}, time.time())
-        self._sweep_at = started + (time.monotonic() - started) / _SWEEP_SHARE
+        # Where users are found, it has to keep up with their arrival.
+        self._sweep_at = started + (time.thread_time() - used_s) / (1 if user_ids else _SWEEP_SHARE)
         if shard < 0:
             self._sweep, self._sweep_at = None, started + sweep_pause_s(self._idle_s)
         return 0

@@ -10,7 +10,7 @@ from selenium.common import JavascriptException
 from selenium.webdriver.chrome.service import Service
 
 from tests.monitoring.support import program
-from tests.support import KEYS, eventually, items_of, publish
+from tests.support import KEYS, eventually, items_of, mostly, publish
 
 FLAGS = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
 
@@ -94,7 +94,7 @@ def test_a_click_sends_an_event_and_changes_the_list(page, system):
     page.find("#key").send_keys(KEYS["admin"], "\n")
     page.look_up("..")
     assert "real event" in page.find(".caution").text
-    assert "".join(item[0] for item in page.listed()) == "b" * 10
+    assert mostly("".join(item[0] for item in page.listed())) == "b"
     first = page.listed()[0]
     page.find(".choice").click()
     eventually(lambda: f"Sent a click on {first}." in page.text("#outcome") and "2 events" in page.text("#who"))
