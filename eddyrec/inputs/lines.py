@@ -49,13 +49,8 @@ def of_columns(columns: Columns) -> Lines:
     return Lines(lines(), refusals, xxh3_64_intdigest(np.append(order, sorted(refusals)).tobytes()))
 
 
-def of_entries(table: Any, field: str) -> Lines:
-    """Items or users, as `field` says."""
-    return of_dicts(frames.read_entries(table, field), field)
-
-
 def of_dicts(entries: Sequence[Mapping[str, Any]], field: str) -> Lines:
-    """The same for entries that are already as JSON holds them."""
+    """Items or users, as `field` says."""
     lines = list(map(msgspec.json.encode, entries))
     refusals = (read_items if field == "item" else read_users)(entries)[1] | too_large(lines)
     return Lines([b"" if n in refusals else line for n, line in enumerate(lines)], refusals)

@@ -1,17 +1,15 @@
 """A `Recommender` in one file: a line that names the format, then MessagePack in a checksummed LZ4 frame."""
 
-import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import lz4.frame
 import msgspec
 
-from eddyrec.errors import InputError, StateError
-from eddyrec.state.formats import VERSIONS, check_version
+from eddyrec.errors import StateError
+from eddyrec.state.files import FileFormat
 
-_MAGIC = b"eddyrec recommender "
+_FORMAT = FileFormat("file", b"eddyrec recommender ", "a saved Recommender")
 
 
 class Saved(msgspec.Struct):
@@ -28,22 +26,13 @@ class Saved(msgspec.Struct):
 
 
 def write(path: Path, saved: Saved) -> None:
-    """Replace `path` in one step, so that a failed save leaves the old file whole."""
     body = lz4.frame.compress(msgspec.msgpack.encode(saved), content_checksum=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        with open(draft := Path(folder, path.name), "wb") as file:
-            file.writelines([b"%s%d\n" % (_MAGIC, VERSIONS["file"]), body])
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+    with _FORMAT.writing(path) as file:
+        file.write(body)
 
 
 def read(path: Path) -> Saved:
-    with open(path, "rb") as file:
-        version = (first := file.readline(64)).removeprefix(_MAGIC).strip()
-        if not first.startswith(_MAGIC) or not version.isdigit():
-            raise InputError(f"{path} is not a saved Recommender.")
-        check_version("file", int(version))
+    with _FORMAT.reading(path) as file:
         try:
             return msgspec.msgpack.decode(lz4.frame.decompress(file.read()), type=Saved)
         except (RuntimeError, msgspec.DecodeError) as error:

@@ -3,9 +3,7 @@
 Each message has its length in four bytes before it. The first is a `Header`, and the others are `Part`s of keys.
 """
 
-import os
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -15,12 +13,12 @@ from typing import Any
 import lz4.frame
 import msgspec
 
-from eddyrec.errors import InputError, StateError
+from eddyrec.errors import StateError
 from eddyrec.state.connection import Redis
-from eddyrec.state.formats import VERSIONS, check_version
+from eddyrec.state.files import FileFormat
 from eddyrec.state.keys import Keys
 
-_MAGIC = b"eddyrec backup "
+_FORMAT = FileFormat("backup", b"eddyrec backup ", "a backup of eddyrec", mode=0o600)
 _ENTRIES = 500
 
 
@@ -68,14 +66,8 @@ def load_parts(client: Redis, keys: Keys, parts: Iterable[Part]) -> None:
 @contextmanager
 def writing(path: Path) -> Iterator[Callable[[Header | Part], None]]:
     """`path` is replaced only if the block ends well. Only its owner may read it."""
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        with open(draft := Path(folder, path.name), "wb", opener=lambda own, flags: os.open(own, flags, 0o600)) as file:
-            file.write(b"%s%d\n" % (_MAGIC, VERSIONS["backup"]))
-            with lz4.frame.open(file, "wb", content_checksum=True) as frame:
-                yield lambda own: frame.write(len(data := msgspec.msgpack.encode(own)).to_bytes(4, "little") + data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+    with _FORMAT.writing(path) as file, lz4.frame.open(file, "wb", content_checksum=True) as frame:
+        yield lambda own: frame.write(len(data := msgspec.msgpack.encode(own)).to_bytes(4, "little") + data)
 
 
 def check(path: Path) -> Header:
@@ -91,11 +83,7 @@ def parts_in(path: Path) -> Iterator[Part]:
 
 
 def _messages(path: Path) -> Iterator[Any]:
-    with open(path, "rb") as file:
-        version = (first := file.readline(64)).removeprefix(_MAGIC).strip()
-        if not first.startswith(_MAGIC) or not version.isdigit():
-            raise InputError(f"{path} is not a backup of eddyrec.")
-        check_version("backup", int(version))
+    with _FORMAT.reading(path) as file:
         try:
             with lz4.frame.open(file) as frame:
                 yield msgspec.msgpack.decode(frame.read(int.from_bytes(frame.read(4), "little")), type=Header)
