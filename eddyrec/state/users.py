@@ -1,35 +1,28 @@
 """How a user's state is encoded, and the store that holds it in memory.
 
-A profile is little-endian 64-bit words. The first has the format in its low byte, and the number of events above it.
-The next two have six 16-bit section lengths, in words, and as 32 bits the Unix second of the last write to Redis. Then
-come the version, recent rows, context, counters, ids, traits and impressions.
-
-An archive is the format as one word, then window rows. An account is MessagePack. A link is the id of the user whom a
-visitor joined.
+A profile is as `packing.py` has it. An archive is the format as one 64-bit word, then window rows. An account is
+MessagePack. A link is the id of the user whom a visitor joined.
 """
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Literal, NamedTuple, Protocol, get_args
 
 import msgspec
 import numpy as np
 
-from eddyrec.models.arrays import COUNTER, RECENT, ROW, SHOWN, WINDOW, Ragged, keys_of, objects, starts_of
-from eddyrec.models.jit import kernel
-from eddyrec.models.profiles import Profiles
+from eddyrec.errors import StateError
+from eddyrec.models.arrays import RECENT, WINDOW, Ragged, keys_of
 from eddyrec.models.windows import as_windows, compact
 from eddyrec.state.formats import VERSIONS, check_version
+from eddyrec.state.packing import STAMP
+from eddyrec.state.packing import pack_profiles as pack_profiles
+from eddyrec.state.packing import unpack_profiles as unpack_profiles
 
 CHUNK_USERS = 500
-_SECTIONS = (ROW, np.dtype("<i8"), COUNTER, np.dtype("<i8"), np.dtype("<i8"), SHOWN)
-_COUNT, _HEADER_WORDS = len(_SECTIONS), 4
-_EMPTY_PROFILE = np.array([VERSIONS["user"], 0, 0, 0], "<i8").tobytes()
-_STAMP = slice(20, 24)
-_ARCHIVE_HEADER = _EMPTY_PROFILE[:8]
+_ARCHIVE_HEADER = VERSIONS["user"].to_bytes(8, "little")
 
 
 class StoredUsers(NamedTuple):
@@ -120,42 +113,20 @@ class MemoryUsers:
         self.put("archives", changes.archives)
 
 
-def unpack_profiles(stored: Sequence[bytes | None]) -> Profiles:
-    blobs = [blob or _EMPTY_PROFILE for blob in stored]
-    for version in {blob[0] for blob in blobs}:
-        check_version("user", version)
-    packed, bounds = np.frombuffer(bytearray().join(blobs), np.int64), starts_of(list(map(len, blobs))) // 8
-    events, words, starts = _split(packed, bounds)
-    sections = [
-        Ragged(words[own[0] : own[-1]].view(dtype), (own - own[0]) // (dtype.itemsize // 8))
-        for own, dtype in zip(starts, _SECTIONS, strict=True)
-    ]
-    return Profiles(events, packed[bounds[:-1] + _HEADER_WORDS - 1], *sections)
-
-
-def pack_profiles(profiles: Profiles) -> np.ndarray:
-    """An array of bytes objects."""
-    sections = (profiles.recent, profiles.context, profiles.counters, profiles.ids, profiles.traits, profiles.shown)
-    words = np.concatenate([section.values.view(np.int64) for section in sections])
-    lengths = np.stack([section.lengths * (section.values.itemsize // 8) for section in sections])
-    packed, starts = _weave(profiles.events << 8 | VERSIONS["user"], words, lengths)
-    packed[starts[:-1] + _HEADER_WORDS - 1] = profiles.versions
-    data, bounds = packed.tobytes(), (8 * starts).tolist()
-    return objects([data[low:high] for low, high in pairwise(bounds)])
-
-
 def stamped(profiles: Sequence[bytes | None], now_s: float) -> list[bytes | None]:
     stamp = math.ceil(now_s).to_bytes(4, "little")
-    return [own and own[: _STAMP.start] + stamp + own[_STAMP.stop :] for own in profiles]
+    return [own and own[: STAMP.start] + stamp + own[STAMP.stop :] for own in profiles]
 
 
 def stamp_of(profile: bytes) -> int:
-    return int.from_bytes(profile[_STAMP], "little")
+    return int.from_bytes(profile[STAMP], "little")
 
 
 def unpack_archive(stored: bytes | None) -> np.ndarray:
     stored = stored or _ARCHIVE_HEADER
     check_version("user", stored[0])
+    if len(stored) % WINDOW.itemsize != len(_ARCHIVE_HEADER):
+        raise StateError(f"A stored archive of {len(stored)} bytes is cut short. Restore a backup, or rebuild.")
     return np.frombuffer(stored, WINDOW, offset=len(_ARCHIVE_HEADER))
 
 
@@ -181,44 +152,3 @@ def user_state(profile: bytes | None, archive: bytes | None, window_days: int) -
     rows = own.recent.values
     windows = compact(Ragged.join([unpack_archive(archive), as_windows(rows)], WINDOW).values, window_days)
     return UserState(int(own.events[0]), rows[-RECENT:], windows, own.context.values, own.counters.values)
-
-
-@kernel
-def _split(packed: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Regroup profiles by section: the event counts, all words, and (sections, users + 1) starts."""
-    users = len(bounds) - 1
-    events, words = np.empty(users, np.int64), np.empty(len(packed), np.int64)
-    starts = np.empty((_COUNT, users + 1), np.int64)
-    read, filled = bounds[:-1] + _HEADER_WORDS, 0
-    for section in range(_COUNT):
-        for user in range(users):
-            events[user], starts[section, user] = packed[bounds[user]] >> 8, filled
-            length = (packed[bounds[user] + 1 + section // 4] >> (section % 4 * 16)) & 0xFFFF
-            if read[user] + length > bounds[user + 1]:
-                raise ValueError("A stored profile is shorter than its header says.")
-            for n in range(length):
-                words[filled + n] = packed[read[user] + n]
-            read[user] += length
-            filled += length
-        starts[section, users] = filled
-    return events, words, starts
-
-
-@kernel
-def _weave(firsts: np.ndarray, words: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The reverse of `_split`."""
-    bounds = np.zeros(len(firsts) + 1, np.int64)
-    packed = np.zeros(len(words) + _HEADER_WORDS * len(firsts), np.int64)
-    for user in range(len(firsts)):
-        packed[bounds[user]] = firsts[user]
-        bounds[user + 1] = bounds[user] + _HEADER_WORDS + lengths[:, user].sum()
-    write, taken = bounds[:-1] + _HEADER_WORDS, 0
-    for section in range(_COUNT):
-        for user in range(len(firsts)):
-            length = lengths[section, user]
-            packed[bounds[user] + 1 + section // 4] |= length << (section % 4 * 16)
-            for n in range(length):
-                packed[write[user] + n] = words[taken + n]
-            write[user] += length
-            taken += length
-    return packed, bounds
