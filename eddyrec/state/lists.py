@@ -16,6 +16,7 @@ from eddyrec.state.keys import STAMP_FIELD, Keys
 TRENDING = "trending"  # the name of the usual fallback
 TRENDING_SIZE = 100
 _GROWTH = 1.1
+_SCORE_STEPS = 1e4  # scores are stored to four decimals
 
 # KEYS: a shard's dirty marks and its users, then lists. ARGV: user, version and value for each list.
 # A list is never replaced by one made from an older state, and a mark stays if its user has moved on since. Versions
@@ -33,7 +34,7 @@ end
 
 
 class RankedList(msgspec.Struct):
-    """A list as it is stored. `version` is that of the user's state, and must come first."""
+    """A list to store, or one that was read. `version` is that of the user's state."""
 
     version: int
     items: list[str]
@@ -42,10 +43,23 @@ class RankedList(msgspec.Struct):
     id: str = ""
     fallback: str | None = None
     ts: float = 0.0
-    format: int = VERSIONS["list"]
 
 
-_DECODER = msgspec.json.Decoder(RankedList)
+class _Stored(msgspec.Struct, omit_defaults=True, gc=False):
+    """Its JSON, in which `version` must come first. This is most of a user's memory, so no reason is spelled twice."""
+
+    version: int
+    items: list[str]
+    scores: list[float]
+    reasons: list[int]  # indices of `texts`
+    texts: list[str]
+    id: str
+    ts: float
+    format: int
+    fallback: str | None = None
+
+
+_DECODER = msgspec.json.Decoder(_Stored)
 
 
 class Refresh(NamedTuple):
@@ -132,11 +146,17 @@ class Lists:
 
 
 def _decode(stored: bytes | None) -> RankedList | None:
-    if ranked := stored and _DECODER.decode(stored):
-        check_version("list", ranked.format)
-    return ranked or None
+    if not stored:
+        return None
+    check_version("list", (own := _DECODER.decode(stored)).format)
+    return RankedList(
+        own.version, own.items, own.scores, [own.texts[n] for n in own.reasons], own.id, own.fallback, own.ts
+    )
 
 
 def _encode(ranked: RankedList, now: float) -> bytes:
-    ranked.ts = round(now, 3)
-    return msgspec.json.encode(ranked)
+    texts: dict[str, int] = {}
+    reasons = [texts.setdefault(reason, len(texts)) for reason in ranked.reasons]
+    scores = [(score * _SCORE_STEPS + 0.5) // 1 / _SCORE_STEPS for score in ranked.scores]  # `round` is much slower
+    rest = list(texts), ranked.id, round(now, 3), VERSIONS["list"], ranked.fallback
+    return msgspec.json.encode(_Stored(ranked.version, ranked.items, scores, reasons, *rest))
