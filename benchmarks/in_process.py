@@ -1,67 +1,81 @@
-"""The speed of `Recommender`, beside River's BiasedMF, which does far less.
+"""The learn part of speed.py: `Recommender.learn` beside River's BiasedMF, which does far less.
 
-python benchmarks/in_process.py EVENTS.parquet
-python benchmarks/in_process.py --items 1000000      # a made-up log over a catalogue of this size
+Every timing of ours ends with a list being read, so that no work is left for later.
 """
 
-import argparse
-import json
-import resource
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+from unittest.mock import patch
 
-import numpy as np
 import pandas as pd
 from river import reco
+from river_model import biased_mf
+from table import Row
 
-from eddyrec import ModelConfig, Recommender
-from eddyrec.warmup import warm_up
+from eddyrec import Recommender
+from eddyrec.stages.in_process import InProcess
 
-_SINGLE = 1000
-
-
-def per_second(count: int, work: Callable[[], object]) -> int:
-    started = time.perf_counter()
-    work()
-    return round(count / (time.perf_counter() - started))
+_ALONE, _WITH_LISTS = 4000, 1000  # the log's last events, which are learned one at a time
 
 
-def made_up(items: int, events: int = 2_000_000) -> pd.DataFrame:
-    """Every item at least once, and the rest with a long tail; ten events for each user."""
-    rng = np.random.default_rng(0)
-    chosen = rng.permutation(np.concatenate([np.arange(items), (items * rng.random(events - items) ** 6).astype(int)]))
-    users = np.arange(events) // 10 + rng.integers(0, 2000, events)
-    return pd.DataFrame({"user": users, "item": chosen, "ts": 1_700_000_000 + np.arange(events)})
+class Timing(NamedTuple):
+    apart_s: float  # all but training
+    training_s: float
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("events", type=Path, nargs="?")
-    source.add_argument("--items", type=int)
-    arguments = parser.parse_args()
-    log = made_up(arguments.items) if arguments.items else pd.read_parquet(arguments.events).sort_values("ts")
-    users, last = log["user"].drop_duplicates()[-5000:].tolist(), log[-_SINGLE:].to_dict("records")
-    pairs = [(own["user"], own["item"], own.get("rating", 1)) for own in log[:100_000].to_dict("records")]
-    warm_up(ModelConfig())
-    ours, river = Recommender(), reco.BiasedMF(n_factors=10, seed=0)
-    started = time.perf_counter()
-    ours.learn(log[:-_SINGLE])
-    seconds, training_s = (
-        time.perf_counter() - started,
-        sum(own.seconds for each in ours.versions().values() for own in each),
+def timed(work: Callable[[], object]) -> Timing:
+    """Training is reading the histories, then reviewing, fitting, validating and installing versions."""
+    look_after, training_s = InProcess._look_after_versions, 0.0
+
+    def watched(stages: InProcess) -> None:
+        nonlocal training_s
+        began = time.perf_counter()
+        look_after(stages)
+        training_s += time.perf_counter() - began
+
+    with patch.object(InProcess, "_look_after_versions", watched):
+        started = time.perf_counter()
+        work()
+        return Timing(time.perf_counter() - started - training_s, training_s)
+
+
+def river_seconds(model: reco.BiasedMF, log: pd.DataFrame) -> float:
+    """Its events are Python values beforehand, while ours are timed from the frame."""
+    ratings = log["rating"].astype(float).tolist() if "rating" in log else [1.0] * len(log)
+    events = zip(log["user"].tolist(), log["item"].tolist(), ratings, strict=True)
+    learn_one, started = model.learn_one, time.perf_counter()
+    for user, item, rating in events:
+        learn_one(user, item, rating)
+    return time.perf_counter() - started
+
+
+def learn_rows(recommender: Recommender, name: str, log: pd.DataFrame) -> Iterator[Row]:
+    """Teach a new `recommender` all of `log`: most of it in one frame, and its end as dicts."""
+    batch, last = log[: -_ALONE - _WITH_LISTS], log[-_ALONE - _WITH_LISTS :].to_dict("records")
+
+    def in_one_frame() -> None:
+        recommender.learn(batch)
+        recommender.recommend(batch["user"].iloc[-1])
+
+    def alone() -> None:
+        for event in last[:_ALONE]:
+            recommender.learn([event])
+        recommender.recommend(event["user"])
+
+    def with_lists() -> None:
+        for event in last[_ALONE:]:
+            recommender.learn([event])
+            recommender.recommend(event["user"])
+
+    # The machine's speed drifts, so the peer learns half of the same events before us, and half after.
+    river, half = biased_mf(), len(batch) // 2
+    before_s, ours = river_seconds(river, batch[:half]), timed(in_one_frame)
+    peer, theirs = "River's BiasedMF", len(batch) / (before_s + river_seconds(river, batch[half:]))
+    work = f"`learn`, {name}"
+    yield Row(
+        f"{work}, {len(batch):,} events in a frame", len(batch) / ours.apart_s, "events/s", peer, theirs, "2 times"
     )
-    figures = {
-        "learn_batch_without_training": round((len(log) - _SINGLE) / (seconds - training_s)),
-        "learn_one": per_second(_SINGLE, lambda: [ours.learn([event]) for event in last]),
-        "lists_batch": per_second(len(users), lambda: ours.recommend_many(users)),
-        "lists_one": per_second(len(users[:_SINGLE]), lambda: [ours.recommend(user) for user in users[:_SINGLE]]),
-        "river_learn_one": per_second(len(pairs), lambda: [river.learn_one(*own) for own in pairs]),
-    }
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-    print(json.dumps({"per_second": figures, "training_s": round(training_s), "peak_rss_mb": peak_mb}))
-
-
-if __name__ == "__main__":
-    main()
+    yield Row(f"{work}: periodic training, left out above", ours.training_s, "s")
+    yield Row(f"{work}, one event at a time", timed(alone).apart_s / _ALONE * 1e6, "µs", peer, 1e6 / theirs, "200 µs")
+    yield Row(f"{work}, one event and then `recommend`", timed(with_lists).apart_s / _WITH_LISTS * 1e6, "µs")

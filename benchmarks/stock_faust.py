@@ -1,4 +1,4 @@
-"""The peer of pipeline.py: what an engineer would write with Faust, River and Redis as they come.
+"""A peer of speed.py: what an engineer would write with Faust, River and Redis as they come.
 
 It is set up to be fast: uvloop, raw records decoded by msgspec, batches from `take`, one Redis pipeline for each batch.
 It keeps each user's recent items and the factors that changed, makes no lists, and is not exactly-once. Start-up is not
@@ -15,17 +15,11 @@ import faust
 import msgspec
 import redis
 import uvloop
-from river import optim, reco
-
-
-class Event(msgspec.Struct):
-    user: str
-    item: str
-    rating: float = 1.0
+from river_model import Event, biased_mf
 
 
 def main() -> None:
-    kafka, url, wanted = sys.argv[1], sys.argv[2], int(sys.argv[3])
+    kafka, topic, wanted, url = sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4]
     asyncio.set_event_loop(loop := uvloop.new_event_loop())
     app = faust.App(
         "stock-faust",
@@ -36,10 +30,10 @@ def main() -> None:
         stream_buffer_maxsize=65_536,
         broker_check_crcs=False,
     )
-    model = reco.BiasedMF(n_factors=10, bias_optimizer=optim.SGD(0.025), latent_optimizer=optim.SGD(0.05), seed=0)
+    model = biased_mf()
     client, decode = redis.Redis.from_url(url), msgspec.json.Decoder(Event).decode
 
-    @app.agent(app.topic("eddyrec.events", value_serializer="raw", key_serializer="raw"))
+    @app.agent(app.topic(topic, value_serializer="raw", key_serializer="raw"))
     async def learn(stream: faust.Stream) -> None:
         done, started = 0, None
         async for records in stream.take(1000, within=0.1):

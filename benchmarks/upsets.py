@@ -2,7 +2,7 @@
 
     python benchmarks/upsets.py EVENTS.parquet
 
-The log's first events are learned. Its next ones are sent at 200 a second and timed as in pipeline.py: alone, and again
+The log's first events are learned. Its next ones are sent at 200 a second and timed as in latency.py: alone, and again
 after a bot has sent a million events over 20,000 items, while it goes on at 300 a second.
 """
 
@@ -16,7 +16,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pipeline import await_network, freshness
+from latency import freshness
+from pipeline import await_network
 
 from eddyrec import Client, Settings
 from eddyrec.local.system import running
