@@ -133,10 +133,11 @@ def test_stored_lists_open(loaded, redis):
     own, trending = Lists(redis, keys).read(["u2"])
     assert (own.items[0][0], own.fallback, trending.fallback) == ("c", None, "trending")
     assert len(set(own.reasons)) < len(own.reasons) == len(own.items) == 20
-    plain, found = json.loads(redis.get(keys.recs("u2"))), loaded.recommend("u2", k=20)
+    plain, found = json.loads(redis.get(keys.recs("u2"))), loaded.recommend("u2", k=19)
     assert (found.id, plain["ts"]) == (plain["id"], own.ts)
     reasons = [plain["texts"][n] for n in plain["reasons"]]
-    assert list(map(msgspec.structs.astuple, found)) == list(zip(plain["items"], plain["scores"], reasons, strict=True))
+    shown = [each for each in zip(plain["items"], plain["scores"], reasons, strict=True) if each[0] != "b7"]  # hidden
+    assert list(map(msgspec.structs.astuple, found)) == shown[:19]
 
 
 @samples("backup")
