@@ -8,7 +8,8 @@
 | Events, version, and how many recent rows, counters, conditions, ids, traits and impressions | 8 varints |
 | Each recent row: a tag, its time XOR the one before, its item, and the fields that the tag names | 9 to 41 |
 | Each counter: a tag, and the fields that it names | 1 to 17 |
-| The latest event's conditions, ids, traits and impressions | as in memory |
+| Each condition of the latest event: the number of a counter that has it, or 255 and its key | 1 or 9 |
+| Ids, traits and impressions | as in memory |
 
 A field is left out when it is as in the row before. The first row follows a plain click, and the first counter an
 unrated one. A row's tag has the width of its time in the low 3 bits; a counter's has its events in the high 5.
@@ -28,9 +29,9 @@ from eddyrec.state.formats import VERSIONS, check_version
 
 STAMP = slice(1, 5)
 _CHECKSUM_AT, _BODY_AT = 5, 9
-_SECTIONS = 6  # recent rows, counters, and four that are kept as they are
+_SECTIONS = 6  # recent rows, counters, conditions, and three that are kept as they are
 _WORDS = (ROW_WORDS, 2, 1, 1, 1, 2)  # in one entry of each
-_LEAST_BYTES = (9, 1, 8, 8, 8, 16)
+_LEAST_BYTES = (9, 1, 1, 8, 8, 16)
 _MOST_HEADER, _MOST_ROW, _MOST_COUNTER = _BODY_AT + 10 * (2 + _SECTIONS), 41, 17
 # Whole words are read and written, and a profile's end is checked after each header or row: this is room for both.
 _SLACK = bytes(_MOST_HEADER + 8)
@@ -39,6 +40,7 @@ _WHOLE_TIME = 7  # as a width, it means 8 bytes
 _TYPE, _RATING, _COUNT, _SESSION, _SKETCH = 8, 16, 32, 64, 128
 _CONDITION, _OVERALL, _LEVEL = 1, 2, 4
 _MANY = 31  # as a counter's events, it means that they follow
+_SPELLED = 255  # as a condition's counter, it means that its key follows
 _LOW = 0xFFFFFFFF
 _CLICK, _NO_RATING = int(type_keys(["click"])[0]), int(np.float32(np.nan).view(np.uint32))
 _WORD = np.dtype([("word", "<i8")])  # as a record, it may lie at any address
@@ -49,7 +51,7 @@ def pack_profiles(profiles: Profiles) -> np.ndarray:
     sections = (profiles.recent, profiles.counters, profiles.context, profiles.ids, profiles.traits, profiles.shown)
     rows, counters, *plain = (section.values.view(np.int64) for section in sections)
     words, starts = np.concatenate(plain), np.array([section.starts for section in sections])
-    most = _MOST_HEADER * len(profiles.events) + _MOST_ROW * len(sections[0].values) + 8 * len(words)
+    most = _MOST_HEADER * len(profiles.events) + _MOST_ROW * len(sections[0].values) + 9 * len(words)
     data = np.empty(most + _MOST_COUNTER * len(sections[1].values) + len(_SLACK), np.uint8)
     numbers = np.array([profiles.events, profiles.versions], np.int64)
     bounds = _pack(VERSIONS["user"], numbers, starts, rows, counters, words, _at_each_byte(data)).tolist()
@@ -153,8 +155,18 @@ def _pack(
             data[at]["word"] = events
             at += 4 * (events >= _MANY)
 
-        edge = 0
-        for section in range(2, _SECTIONS):
+        for n in range(starts[2, user], starts[2, user + 1]):
+            counter = _SPELLED
+            for row in range(starts[1, user], min(starts[1, user + 1], starts[1, user] + _SPELLED)):
+                if counters[2 * row] == words[n]:
+                    counter = row - starts[1, user]
+                    break
+            data[at]["word"] = counter
+            data[at + 1]["word"] = words[n]
+            at += 1 + 8 * (counter == _SPELLED)
+
+        edge = starts[2, users]
+        for section in range(3, _SECTIONS):
             size = _WORDS[section]
             for n in range(edge + size * starts[section, user], edge + size * starts[section, user + 1]):
                 data[at]["word"] = words[n]
@@ -248,7 +260,18 @@ def _unpack(
             if at > end:
                 return user, numbers, starts, edges, words
 
-        for section in range(2, _SECTIONS):
+        for n in range(edges[2] + starts[2, user], edges[2] + starts[2, user + 1]):
+            counter, at = data[at]["word"] & 255, at + 1
+            if counter == _SPELLED:
+                words[n], at = data[at]["word"], at + 8
+            elif starts[1, user] + counter < starts[1, user + 1]:
+                words[n] = words[edges[1] + 2 * (starts[1, user] + counter)]
+            else:
+                return user, numbers, starts, edges, words
+            if at > end:
+                return user, numbers, starts, edges, words
+
+        for section in range(3, _SECTIONS):
             size, edge = _WORDS[section], edges[section]
             for n in range(edge + size * starts[section, user], edge + size * starts[section, user + 1]):
                 if at + 8 > end:

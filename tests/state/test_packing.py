@@ -17,6 +17,7 @@ from eddyrec.state.users import pack_archive, stamp_of, stamped, unpack_archive
 from tests.support import START, checked, messy
 
 KEY = np.dtype(np.int64)
+WATCHED = {}  # kernels, compiled once
 # The ends of every width of time, of varints and of a counter's tag, in either half of a word.
 EDGES = sorted({(2**bits + own) % 2**64 for bits in (0, 5, 7, 14, 31, 63, *range(8, 65, 8)) for own in (-2, -1, 0)})
 HALVES = st.sampled_from([own for own in EDGES if own < 2**32] + [0x7FC00000, 0x7F800001, 0xFFC00000])
@@ -67,9 +68,6 @@ def watched(monkeypatch):
         monkeypatch.setattr(packing, name, WATCHED[name])
 
 
-WATCHED = {}
-
-
 @given(any_profiles())
 def test_any_profiles_come_back_bit_for_bit(profiles):
     packed = pack_profiles(profiles).tolist()
@@ -95,13 +93,13 @@ def test_a_stamp_changes_nothing_else_and_a_missing_user_is_empty(blobs):
     assert found.events[1] == found.versions[1] == found.recent.lengths[1] == 0
 
 
-def test_nine_clicks_with_sessions_and_context_take_a_quarter_of_a_kilobyte():
+def test_nine_clicks_with_sessions_and_context_take_under_200_bytes():
     context = {"device": "phone", "region": "north"}
     log = [
         {"user": "u", "item": n, "ts": START + n // 3 * 86_400 + 30 * n, "session": n // 3, "from": n % 2, **context}
         for n in range(9)
     ]
-    assert len(pack_profiles(profiles_of(log))[0]) < 256
+    assert len(pack_profiles(profiles_of(log))[0]) < 200
 
 
 def test_a_profile_that_is_cut_lengthened_or_has_any_bit_flipped_is_refused(blobs, watched):
