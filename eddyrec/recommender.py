@@ -15,6 +15,7 @@ from eddyrec.inputs.events import Refusals, check, raise_reason
 from eddyrec.inputs.items import read_users
 from eddyrec.inputs.requests import Request, identifier, plain_data
 from eddyrec.listing import ClickThrough, Listing, click_through
+from eddyrec.models.arrays import Events
 from eddyrec.models.quality import Figures
 from eddyrec.models.splitting.model import Split
 from eddyrec.models.symbolic.words import Level
@@ -26,19 +27,22 @@ from eddyrec.stages.in_process import InProcess
 from eddyrec.state import pages, saved
 from eddyrec.state.versions import Version
 
+_GATHERED_EVENTS = 256
+
 
 class Recommender(Api):
     """Learns from events and makes lists, with the same stage functions as the running system.
 
     Settings come as a ModelConfig or as its fields: `Recommender(models=["popularity"], seed=1)`. The same calls give
-    the same results. It may be shared between threads.
+    the same results. It may be shared between threads. `learn` checks events at once, but lets a few wait for more, or
+    for the next call of another kind: a step of learning costs much the same for one event as for a hundred.
     """
 
     def __init__(self, config: ModelConfig | None = None, **settings: Any) -> None:
         self.config = model_config(config, settings)
-        self._stages = InProcess(self.config)
+        self._behind, self._waiting, self._waiting_events = InProcess(self.config), list[Events](), 0
         self._index = Index(self._stages.ensemble, self._stages.records)
-        self._lock, self._arrived = threading.RLock(), 0
+        self._lock, self._arrived, self._latest_ts = threading.RLock(), 0, 0
 
     def answer(self, requests: Sequence[Request]) -> list[Listing]:
         with self._lock:
@@ -48,12 +52,16 @@ class Recommender(Api):
     def learn(self, events: Any) -> None:
         columns = frames.read_frame(events)
         with self._lock:
-            checked, refusals = check(columns, self._stages.latest_ts + 1 + np.arange(len(columns.user)), time.time())
+            checked, refusals = check(columns, self._latest_ts + 1 + np.arange(len(columns.user)), time.time())
             frames.raise_first(refusals)
             checked.dated = np.where(
                 np.isnan(columns.ts), self._arrival(), np.minimum(checked.rows["ts"], self._arrived)
             )
-            self._stages.absorb(checked)
+            self._latest_ts = int(checked.rows["ts"].max(initial=self._latest_ts))
+            self._waiting.append(checked)
+            self._waiting_events += len(checked)
+            if self._waiting_events >= _GATHERED_EVENTS:
+                self._catch_up()
 
     def add_items(self, items: Any) -> None:
         self._take("item", frames.read_entries(items), frames.raise_first)
@@ -111,8 +119,19 @@ class Recommender(Api):
         loaded.__setstate__(saved.read(Path(path)))
         return loaded
 
+    @property
+    def _stages(self) -> InProcess:
+        """Up to date. Whoever asks holds the lock."""
+        self._catch_up()
+        return self._behind
+
+    def _catch_up(self) -> None:
+        if waiting := self._waiting:
+            self._waiting, self._waiting_events = [], 0
+            self._behind.absorb(Events.join(waiting))
+
     def _record(self, item_id: str) -> bytes | None:
-        return self._stages.items.get(item_id)
+        return self._behind.items.get(item_id)
 
     def _take(self, field: str, entries: list[dict[str, Any]], refuse: Callable[[Refusals], None]) -> None:
         with self._lock:
@@ -144,7 +163,7 @@ class Recommender(Api):
                 dict(stages.versions.ledgers),
                 dict(stages.versions.files),
                 stages.sampled,
-                stages.latest_ts,
+                self._latest_ts,
             )
 
     def __setstate__(self, stored: saved.Saved) -> None:
@@ -153,7 +172,7 @@ class Recommender(Api):
         pages.load(stages.ensemble.memory, stored.pages)
         stages.users.parts, stages.users.cutoffs, stages.items = stored.users, stored.cutoffs, stored.items
         stages.users.clicks.update(stored.clicks)
-        stages.sampled, stages.latest_ts = stored.sampled, stored.latest_ts
+        stages.sampled, self._latest_ts = stored.sampled, stored.latest_ts
         stages.versions.ledgers, stages.versions.files = stored.ledgers, stored.files
         stages.install()
 

@@ -37,7 +37,7 @@ def check(columns: Columns, arrival_ms: np.ndarray, now_s: float) -> tuple[Event
     refusals: Refusals = {}
 
     def refuse(faulty: np.ndarray, field: str, fault: str) -> None:
-        for n in np.flatnonzero(faulty).tolist():
+        for n in faulty.nonzero()[0].tolist():
             given = columns.given(field, n)
             shown = "" if given is None or given == "" else f": {given!r:.60}"
             refusals.setdefault(n, f"{field} {fault}{shown}")
@@ -55,7 +55,7 @@ def check(columns: Columns, arrival_ms: np.ndarray, now_s: float) -> tuple[Event
     refuse(np.isinf(ts), "ts", "is not Unix seconds, Unix milliseconds or an ISO 8601 time")
     refuse(ts < 0, "ts", "is before 1970")
     refuse(ts > (now_s + values.MAX_AHEAD_S) * 1000, "ts", "is more than a day in the future")
-    too_wide = np.count_nonzero(columns.context, axis=1) > values.MAX_CONTEXT_FIELDS
+    too_wide = (columns.context != 0).sum(axis=1) > values.MAX_CONTEXT_FIELDS
     refuse(too_wide, "context", f"has more than {values.MAX_CONTEXT_FIELDS} fields")
 
     rows = np.zeros(len(ts), ROW)

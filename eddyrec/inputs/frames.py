@@ -10,6 +10,7 @@ import pandas as pd
 from eddyrec.errors import InputError
 from eddyrec.inputs import numbers, times, values
 from eddyrec.inputs.events import Columns, Refusals
+from eddyrec.models.arrays import objects
 
 FIELDS = ("user", "item", "type", "id", "session", "list", "rating", "ts", "count")
 
@@ -29,6 +30,8 @@ def as_frame(table: Any, required: tuple[str, ...]) -> pd.DataFrame:
 
 def read_frame(table: Any, day_first: bool | None = None) -> Columns:
     """The events in a frame. Columns other than FIELDS are context, as are the dicts in a column `context`."""
+    if type(table) is list and len(table) == 1 and (columns := _read_plain(table[0])):
+        return columns
     frame = as_frame(table, ("user", "item"))
     series, size = {str(name): column for name, column in frame.items()}, len(frame)
     if "context" in series and any(isinstance(cell, dict) for cell in series["context"]):
@@ -46,16 +49,43 @@ def read_frame(table: Any, day_first: bool | None = None) -> Columns:
     return read_series(series, extra, times.survey([series["ts"]] if "ts" in series else [], day_first), size)
 
 
+def _read_plain(event: Any) -> Columns | None:
+    """One event whose values leave nothing to interpret, or else None. Making a frame of it takes a millisecond."""
+    if type(event) is not dict or "user" not in event or "item" not in event:
+        return None
+    extra = {name: value for name, value in event.items() if name not in FIELDS}
+    if type(extra.get("context")) is dict:
+        extra = extra.pop("context") | extra
+    words, amounts = [event.get(name, "") for name in FIELDS[:6]], [event.get(name, np.nan) for name in FIELDS[6:]]
+    if (
+        not set(map(type, [*words, *extra.values()])) <= {str, int}
+        or not all(type(own) is float or (type(own) is int and abs(own) < 2**53) for own in amounts)
+        or not set(map(type, extra)) <= {str}
+        or len(extra) > values.MAX_CONTEXT_FIELDS
+        or times.may_be_compact(amounts[1])
+    ):
+        return None
+    user, item, kind, event_id, session, list_id = ([str(own)] for own in words)
+    rating, ts, count = np.array(amounts, np.float64)[:, None]
+    named = [values.condition(name, str(value)) for name, value in extra.items()]
+    context, conditions = np.array([[key for key, _ in named]], np.int64), dict(own for own in named if own[0])
+
+    def given(field: str, _: int) -> object:
+        return plain(event.get(field))
+
+    return Columns(user, item, kind, event_id, session, list_id, rating, ts, count, context, conditions, given)
+
+
 def read_series(
     series: Mapping[str, pd.Series], extra: Mapping[str, pd.Series], spelling: times.Spelling, size: int
 ) -> Columns:
     """`size` events, from the columns of their fields and those of their context."""
     context, conditions = np.zeros((size, len(extra)), np.int64), dict[int, tuple[str, str]]()
     for n, (name, column) in enumerate(extra.items()):
-        spelled = texts(column)
-        named = {value: values.condition(name, value) for value in set(spelled)}
-        context[:, n] = list(map({value: key for value, (key, _) in named.items()}.__getitem__, spelled))
-        conditions.update(own for own in named.values() if own[0])
+        codes, spelled = pd.factorize(column if isinstance(column.dtype, pd.StringDtype) else objects(texts(column)))
+        named = [values.condition(name, value) for value in spelled.tolist()]
+        context[:, n] = np.array([*(key for key, _ in named), 0])[codes]
+        conditions.update(own for own in named if own[0])
     user, item, kind, event_id, session, list_id = (
         texts(series[name]) if name in series else [""] * size for name in FIELDS[:6]
     )

@@ -65,6 +65,11 @@ def read(column: pd.Series, spelling: Spelling) -> np.ndarray:
     return found
 
 
+def may_be_compact(number: float) -> bool:
+    """Whether it is of the size of a date like 20240131."""
+    return any(low < number < high for low, high in _COMPACT.values())
+
+
 def _seconds(dates: pd.Series) -> np.ndarray:
     elapsed = pd.to_datetime(dates, utc=True) - pd.Timestamp(0, tz="UTC").as_unit("s")
     return values.as_dated(elapsed.dt.total_seconds().to_numpy(np.float64, na_value=np.nan))

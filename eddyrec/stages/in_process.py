@@ -35,7 +35,6 @@ class InProcess:
         self.serving = {model.name: 0 for model in self._trained}  # the number of each one's version
         self.quality = live_quality(self.ensemble)
         self.sampled = 0
-        self.latest_ts = 0
         self._next_due = self._due()
 
     def absorb(self, events: Events) -> None:
@@ -61,7 +60,7 @@ class InProcess:
             self.users.clicks.update(profiled.clicks[profiled.clicks != 0].tolist())
             self.sampled += int(np.count_nonzero(profiled.lessons.targets))
             learn(self.ensemble, profiled.lessons, self.quality.update)
-            self.latest_ts, low = max(self.latest_ts, int(ts[high - 1])), high
+            low = high
             if self.ensemble.learned >= (due if low < len(order) else self._next_due):
                 self._look_after_versions()
                 trained_at = self.ensemble.learned
