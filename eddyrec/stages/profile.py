@@ -14,7 +14,8 @@ from eddyrec.models.windows import as_windows, compact
 from eddyrec.state.users import UserChanges, UserStore, pack_archive, pack_profiles, unpack_archive, unpack_profiles
 
 _EAGER_SAMPLES = 60_000
-_LEAST_SAMPLE_RATE = 1 / 64
+_LEAST_SAMPLE_RATE = 1 / 128
+_BURST_RATE = 1 / 16
 _MAX_SAMPLED_ROWS = 100_000  # archived rows that one batch of lessons carries
 
 
@@ -30,7 +31,7 @@ class Profiled:
 
 def sample_rate(sampled: int) -> float:
     """The share of moments that the ranker trains on: nearly all at first, and few once it has had plenty."""
-    return max(1 / (1 + (sampled / _EAGER_SAMPLES) ** 6), _LEAST_SAMPLE_RATE)
+    return max(1 / (1 + (sampled / _EAGER_SAMPLES) ** 12), _LEAST_SAMPLE_RATE)
 
 
 def profile(events: Events, users: UserStore, config: ModelConfig, rate: float) -> Profiled:
@@ -41,6 +42,8 @@ def profile(events: Events, users: UserStore, config: ModelConfig, rate: float) 
     absorbed = absorb(before, events, owners)
     after, owners = absorbed.profiles, owners[absorbed.fresh]
     timelines = after.recent
+    if rate < _BURST_RATE and len(events):  # samples cost far less when they come together
+        rate = _BURST_RATE * (uniform(events.user_keys[0] ^ config.seed, events.rows["ts"][0]) < rate / _BURST_RATE)
     targets = _sample(
         timelines.values, timelines.starts, absorbed.at, owners, events.user_keys[absorbed.fresh], config.seed, rate
     )
