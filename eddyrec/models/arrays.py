@@ -25,6 +25,7 @@ ORIGIN = np.dtype([("source", "<i8"), ("position", "<i8")])
 
 UNRATED = -(2**31)  # the level of an event with no rating
 DAY_MS = 86_400_000
+VISIT_MS = 30 * 60_000  # a longer pause ends a visit
 HIDDEN = 1  # as the time at which an item closes: it always has
 MAX_TYPES = 256  # whose names are kept
 RECENT = 64  # a user's events whose order is always kept

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eddyrec.models.jit import dot, kernel
+from eddyrec.models.jit import dot, kernel, lean_kernel
 from eddyrec.models.sequence_batches import STEPS
 from eddyrec.models.trained import Arrays
 
@@ -89,19 +89,19 @@ def last_states(weights: Weights, numbers: np.ndarray, inputs: np.ndarray, start
     return states
 
 
-@kernel
+@lean_kernel
 def _add(total: np.ndarray, factor: np.float32, vector: np.ndarray) -> None:
     for k in range(WIDTH):
         total[k] += factor * vector[k]
 
 
-@kernel
+@lean_kernel
 def _apply(matrix: np.ndarray, bias: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
     for k in range(WIDTH):
         out[k] = dot(matrix[k], vector) + bias[k]
 
 
-@kernel
+@lean_kernel
 def _norm(vector: np.ndarray, affine: np.ndarray, out: np.ndarray) -> None:
     mean = np.float32(0)
     for k in range(WIDTH):

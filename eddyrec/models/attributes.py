@@ -3,10 +3,10 @@
 import numpy as np
 
 from eddyrec.config import ModelConfig
-from eddyrec.models.arrays import Ragged, starts_of
+from eddyrec.models.arrays import RECENT, Ragged, starts_of
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
 from eddyrec.models.catalogue import Catalogue
-from eddyrec.models.jit import kernel, uniform
+from eddyrec.models.jit import kernel, lean_kernel, uniform
 from eddyrec.models.slots import squash
 from eddyrec.models.tables import Memory
 from eddyrec.models.trait_index import TraitIndex
@@ -18,7 +18,8 @@ _ROOTS = np.concatenate([[0, 0], np.arange(2, 4096) ** -0.25]).astype(np.float32
 _DECAYS = np.array([0.8, 0.0, 0.98, 0.8], np.float32)[:, None] ** np.arange(_STEPS, dtype=np.float32)
 _DECAYS *= np.array([0.2, 1, 0.03, 0.2], np.float32)[:, None]
 _DISLIKED = 3  # the line of _DECAYS that is applied to dislikes
-_MANY, _DEBUT = 2, 4
+_MANY, _DEBUT, _LIFTS = 2, 4, 5
+_LIFT_DECAYS = np.array([0.7, 0.98], np.float32)[:, None] ** np.arange(RECENT, dtype=np.float32)
 
 
 class Attributes(Model):
@@ -36,6 +37,9 @@ class Attributes(Model):
         Feature("many", 0.3),
         Feature("disliked", opinion=-1),
         Feature("debut", promised=True),
+        # How much more or less the user chooses the item's traits than people do.
+        Feature("lift_recent"),
+        Feature("lift_many"),
     )
 
     def __init__(self, memory: Memory, config: ModelConfig) -> None:
@@ -76,7 +80,11 @@ class Attributes(Model):
             self._sums = np.zeros((catalogue.traits.capacity, len(_DECAYS)), np.float32)
         known = (catalogue.item_traits.values, catalogue.holders.values, self.memory.items.size)
         _describe(*known, queries.recent, self._sums, *candidates, out, evidence)
-        squash(out, 40)
+        squash(out[:_DEBUT], 40)
+        shares = self.index.chosen.values, self.index.all_chosen[0]
+        _lifts(*known[:2], *shares, queries.recent, self._sums, *candidates, lifts := out[_LIFTS:])
+        np.log(lifts, out=lifts)
+        lifts /= 3
         if catalogue.newest().size and (new := self._in_debut(candidates.values, queries.clock)).any():
             _claim(out, new, queries.users.keys, *candidates)
         evidence[:] = np.where(evidence < 0, evidence, 2 * evidence + (out[_DEBUT] > 0))
@@ -109,7 +117,7 @@ def _rarity(held: int, scale: np.float32) -> np.float32:
     return max(scale * root - np.float32(1), np.float32(0))
 
 
-@kernel
+@lean_kernel
 def _length(own: np.ndarray, count: int, holders: np.ndarray, scale: np.float32) -> np.float32:
     squares = np.float32(1)
     for n in range(count):
@@ -135,7 +143,7 @@ def _seeds(traits: np.ndarray, holders: np.ndarray, items: int, recent: np.ndarr
     return seeds, weights
 
 
-@kernel
+@lean_kernel
 def _describe(
     traits: np.ndarray,
     holders: np.ndarray,
@@ -175,8 +183,50 @@ def _describe(
             out[2, place], out[_DISLIKED, place] = many * unit, disliked * unit
             if best * unit > 0.002:
                 evidence[place] = best_trait
-        for back in range(_STEPS):
+        _clear(traits, recent[query, :_STEPS], sums)
+
+
+@lean_kernel
+def _lifts(
+    traits: np.ndarray,
+    holders: np.ndarray,
+    chosen: np.ndarray,
+    all_chosen: float,
+    recent: np.ndarray,
+    sums: np.ndarray,
+    candidates: np.ndarray,
+    starts: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Naive Bayes: the product of P(trait | user) / P(trait), each shrunk towards 1."""
+    unit = 1 / max(all_chosen, 1)
+    for query in range(len(recent)):
+        lately = many = np.float32(0)
+        for back in range(RECENT):
             item = recent[query, back]["item"]
-            for n in range(traits[item]["count"] * (item >= 0)):
-                for k in range(len(_DECAYS)):
-                    sums[traits[item]["rows"][n], k] = 0
+            if item >= 0 and recent[query, back]["weight"] > 0:
+                lately, many = lately + _LIFT_DECAYS[0, back], many + _LIFT_DECAYS[1, back]
+                for trait in traits[item]["rows"][: traits[item]["count"]]:
+                    sums[trait, 0] += _LIFT_DECAYS[0, back]
+                    sums[trait, 1] += _LIFT_DECAYS[1, back]
+        for place in range(starts[query], starts[query + 1]):
+            had_lately = due_lately = had_many = due_many = 1.0
+            for trait in traits[candidates[place]]["rows"][: traits[candidates[place]]["count"]]:
+                share = chosen[trait] * unit * (holders[trait] > 1)
+                smoothing = 0.5 + 3 * share
+                had_lately, due_lately = (
+                    had_lately * (sums[trait, 0] + smoothing),
+                    due_lately * (lately * share + smoothing),
+                )
+                had_many, due_many = had_many * (sums[trait, 1] + smoothing), due_many * (many * share + smoothing)
+            out[0, place] = min(max(had_lately / due_lately, 1e-6), 1e6)
+            out[1, place] = min(max(had_many / due_many, 1e-6), 1e6)
+        _clear(traits, recent[query], sums)
+
+
+@lean_kernel
+def _clear(traits: np.ndarray, steps: np.ndarray, sums: np.ndarray) -> None:
+    for step in steps:
+        for trait in traits[step["item"]]["rows"][: traits[step["item"]]["count"] * (step["item"] >= 0)]:
+            for k in range(len(_DECAYS)):
+                sums[trait, k] = 0

@@ -100,6 +100,7 @@ class Offer(NamedTuple):
     """Items that a model puts forward: `items[lows[n]:highs[n]]` for query `n`, of which `quota` unseen are taken.
 
     With `scores`, an item may come several times, and those with the highest sums are taken. Without, the first are.
+    Where all queries are offered the same distinct items, `scores` has a line for each.
     """
 
     items: np.ndarray
@@ -107,6 +108,16 @@ class Offer(NamedTuple):
     highs: np.ndarray
     quota: int
     scores: np.ndarray | None = None
+
+    @classmethod
+    def to_all(cls, items: np.ndarray, scores: np.ndarray, active: np.ndarray, quota: int) -> "Offer":
+        """Distinct `items` by `scores`, (queries, items), for the queries that are `active`.
+
+        An item of -1 is left out: a trained version may know items that have expired, or that a replica still lacks.
+        """
+        if not (known := items >= 0).all():
+            items, scores = items[known], scores[:, known]
+        return cls(items, np.zeros(len(active), np.int64), active * len(items), quota, scores)
 
 
 class Scope(NamedTuple):

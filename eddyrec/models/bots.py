@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from eddyrec.models.jit import kernel, mix, uniform
+from eddyrec.models.jit import kernel, lean_kernel, mix, uniform
 
 FULLY_HEARD = 10_000  # of a user's events. All later ones together add as many again.
 SKETCH_CELLS = 16_384
@@ -19,7 +19,7 @@ def heard(user_keys: np.ndarray, events_before: np.ndarray) -> np.ndarray:
     return counted
 
 
-@kernel
+@lean_kernel
 def repeats(sketch: np.ndarray, noted: np.ndarray, user_key: int, item: int) -> int:
     """Note a user's event in a fading count-min sketch, and give how many like it were noted lately."""
     if noted[0] == _SKETCH_EVENTS:

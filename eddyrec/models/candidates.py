@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from eddyrec.models.arrays import HIDDEN, Ragged, starts_of
+from eddyrec.models.arrays import HIDDEN, Ragged
 from eddyrec.models.base import Offer, Scope
-from eddyrec.models.jit import kernel
+from eddyrec.models.jit import extremes, kernel, lean_kernel
 
 QUOTA_STEP = 50  # offers' quotas are for lists of up to this many items
 _SEEN = -1
+_NO_ITEMS = np.empty(0, np.int32)
+_BIT, _QUOTA, _SIZE, _KIND = range(4)  # an offer's terms
+_IN_ORDER, _SUMMED, _SHARED = range(3)  # its kind: how many dimensions its scores have
 
 
 def choose(
@@ -25,18 +28,13 @@ def choose(
     Each offer comes with its model's number, and `closes` has a time for every item. Quotas grow with `at_least`, and
     the oldest items fill what is still missing, so a list is short only when nothing else may be given.
     """
-    queries = len(taste.starts) - 1
-    shifts = starts_of([len(offer.items) for _, offer in offers])
-    items, scores = np.empty(shifts[-1], np.int32), np.empty(shifts[-1], np.float32)
-    bounds = np.empty((len(offers), 2, queries), np.int64)
-    terms = np.empty((len(offers), 3), np.int64)
+    items = np.concatenate([_NO_ITEMS, *(offer.items for _, offer in offers)], dtype=np.int32)
+    scores = np.concatenate([_NO_ITEMS, *(own.scores for _, own in offers if own.scores is not None)], None, dtype="f4")
+    bounds = np.array([(offer.lows, offer.highs) for _, offer in offers], np.int64).reshape(-1, 2, len(scope.now))
+    steps = -(-at_least // QUOTA_STEP)
+    terms = np.empty((len(offers), 4), np.int64)
     for n, (model, offer) in enumerate(offers):
-        items[shifts[n] : shifts[n + 1]] = offer.items
-        if offer.scores is not None:
-            scores[shifts[n] : shifts[n + 1]] = offer.scores
-        bounds[n, 0], bounds[n, 1] = offer.lows, offer.highs
-        terms[n] = 1 << model, offer.quota * -(-at_least // QUOTA_STEP), offer.scores is not None
-    bounds += shifts[:-1, None, None]
+        terms[n] = 1 << model, offer.quota * steps, len(offer.items), 0 if offer.scores is None else offer.scores.ndim
     barred = (*taste, *scope.excluded, closes, scope.now, scope.masks, scope.mask_numbers)
     chosen, starts, sources = _choose(items, scores, bounds, terms, *barred, at_least, marks)
     return Ragged(chosen, starts), sources
@@ -60,14 +58,14 @@ def _choose(
     marks: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     queries = len(seen_starts) - 1
-    chosen = np.empty(queries * min(terms[:, 1].sum() + at_least, len(closes)), np.int32)
+    chosen = np.empty(queries * min(terms[:, _QUOTA].sum() + at_least, len(closes)), np.int32)
     sources = np.zeros(len(chosen), np.int64)
     starts = np.zeros(queries + 1, np.int64)
     longest = 1
     for offer in range(len(terms)):
         for query in range(queries):
             longest = max(longest, bounds[offer, 1, query] - bounds[offer, 0, query])
-    best, sums, old_marks = np.empty(longest, np.int32), np.empty(longest, np.float32), np.empty(longest, np.int32)
+    best, sums, spare = np.empty(longest + 1, np.int32), np.empty(longest, np.float32), np.empty(longest, np.int32)
     no_mask = np.full(1, 255, np.uint8)
     for query in range(queries):
         for n in range(seen_starts[query], seen_starts[query + 1]):
@@ -77,10 +75,18 @@ def _choose(
         end, now = starts[query], times[query]
         mask = masks[mask_numbers[query]] if mask_numbers[query] >= 0 else no_mask
         masked = len(mask) > 1
+        first_item = first_score = 0
         for offer in range(len(terms)):
-            low, high, quota = bounds[offer, 0, query], bounds[offer, 1, query], terms[offer, 1]
-            if terms[offer, 2]:
-                count = _add_up(items[low:high], scores[low:high], closes, now, mask, marks, best, sums, old_marks)
+            quota, size, kind = terms[offer, _QUOTA], terms[offer, _SIZE], terms[offer, _KIND]
+            low, high = first_item + bounds[offer, 0, query], first_item + bounds[offer, 1, query]
+            shift = first_score - first_item + query * size * (kind == _SHARED)
+            first_item, first_score = first_item + size, first_score + size * (queries if kind == _SHARED else kind)
+            if kind != _IN_ORDER:
+                offered, own = items[low:high], scores[low + shift : high + shift]
+                if kind == _SHARED:
+                    count = _skim(offered, own, quota, closes, now, mask, marks, best, sums)
+                else:
+                    count = _add_up(offered, own, closes, now, mask, marks, best, sums, spare)
                 count = _keep_best(best, sums, count, quota)
             else:
                 count = 0
@@ -96,7 +102,7 @@ def _choose(
                 if not marks[item]:
                     chosen[end], marks[item] = item, end + 1
                     end += 1
-                sources[marks[item] - 1] |= terms[offer, 0]
+                sources[marks[item] - 1] |= terms[offer, _BIT]
         item = 0
         while end - starts[query] < at_least and item < len(closes):
             if _passes(mask[(item >> 3) * masked], item) and not marks[item] and _is_open(closes[item], now):
@@ -115,7 +121,6 @@ def _choose(
 
 @kernel
 def _passes(byte: int, item: int) -> bool:
-    """This takes no array: a call that does counts references, which costs ten times the test."""
     return byte >> (item & 7) & 1 == 1
 
 
@@ -124,7 +129,7 @@ def _is_open(closes: int, now: int) -> bool:
     return not 0 < closes <= max(now, HIDDEN)
 
 
-@kernel
+@lean_kernel
 def _add_up(
     items: np.ndarray,
     scores: np.ndarray,
@@ -152,31 +157,69 @@ def _add_up(
     return count
 
 
-@kernel
+@lean_kernel
+def _skim(
+    items: np.ndarray,
+    scores: np.ndarray,
+    quota: int,
+    closes: np.ndarray,
+    now: int,
+    mask: np.ndarray,
+    marks: np.ndarray,
+    found: np.ndarray,
+    found_scores: np.ndarray,
+) -> int:
+    """Find the best `quota` of distinct items that may be given, and some more, without looking up all of them."""
+    wanted = 2 * quota
+    while True:
+        floor = _bracket(scores, wanted, wanted // 2)[0] if wanted < len(items) else np.float32(-np.inf)
+        above = count = 0
+        for n in range(len(items)):
+            found[above] = n
+            above += scores[n] >= floor
+        for place in range(above):
+            item, score = items[found[place]], scores[found[place]]
+            if (
+                _passes(mask[(item >> 3) * (len(mask) > 1)], item)
+                and marks[item] != _SEEN
+                and _is_open(closes[item], now)
+            ):
+                found[count], found_scores[count], count = item, score, count + 1
+        if count >= quota or wanted >= len(items):
+            return count
+        wanted *= 4
+
+
+@lean_kernel
+def _bracket(scores: np.ndarray, count: int, slack: int) -> tuple[np.float32, np.float32]:
+    """Two scores with at least `count` from the first on, and at most `count` above the second, by halving.
+
+    They are close together, or else equal, with up to `slack` too many.
+    """
+    low, high = extremes(scores)
+    for _ in range(24):
+        middle, above = np.float32((low + high) / 2), np.int32(0)
+        for n in range(len(scores)):
+            above = np.int32(above + (scores[n] > middle))
+        if count <= above <= count + slack:
+            return middle, middle
+        low, high = (middle, high) if above > count else (low, middle)
+    return low, high
+
+
+@lean_kernel
 def _keep_best(items: np.ndarray, scores: np.ndarray, count: int, quota: int) -> int:
-    """Move the `quota` best of the first `count` items to the front, by halving the range of the threshold."""
+    """Move the `quota` best of the first `count` items to the front."""
     if count <= quota:
         return count
-    scores = scores[:count]
-    low = high = scores[0]
-    for score in scores:
-        low, high = min(low, score), max(high, score)
-    for _ in range(24):
-        middle, above = np.float32((low + high) / 2), 0
-        for n in range(count):
-            above += scores[n] > middle
-        if above > quota:
-            low = middle
-        else:
-            high = middle
-            if above == quota:
-                break
+    low, high = _bracket(scores[:count], quota, 0)
     kept = 0
-    for floor in (high, np.nextafter(low, np.float32(-np.inf))):
-        for n in range(kept, count):
-            if scores[n] > floor and kept < quota:
-                items[kept], items[n], scores[kept], scores[n] = items[n], items[kept], scores[n], scores[kept]
-                kept += 1
+    for n in range(count):  # without a branch, which would be a guess
+        items[kept], items[n], scores[kept], scores[n] = items[n], items[kept], scores[n], scores[kept]
+        kept += scores[kept] > high
+    for n in range(kept, count if kept < quota else kept):
+        if scores[n] >= low and kept < quota:
+            items[kept], kept = items[n], kept + 1
     return kept
 
 

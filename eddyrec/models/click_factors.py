@@ -5,7 +5,7 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
-from eddyrec.models.jit import dot, kernel, mix, uniform
+from eddyrec.models.jit import dot, kernel, lean_kernel, mix, uniform
 from eddyrec.models.pool import Pool
 from eddyrec.models.tables import Memory
 
@@ -79,7 +79,7 @@ def _fold_in(items: np.ndarray, recent: np.ndarray, decays: np.ndarray) -> np.nd
     return users
 
 
-@kernel
+@lean_kernel
 def _match(items: np.ndarray, users: np.ndarray, candidates: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
     for query in range(len(users)):
         for place in range(starts[query], starts[query + 1]):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from eddyrec.models.jit import kernel
+from eddyrec.models.jit import kernel, lean_kernel
 from eddyrec.models.tables import Memory
 
 _WITNESSES = 3
@@ -24,7 +24,7 @@ class Clock:
         return _advance(self._leaders, user_keys, ts)
 
 
-@kernel
+@lean_kernel
 def _now(leaders: np.ndarray) -> int:
     for place in range(_WITNESSES - 1, -1, -1):
         if leaders[place, 1] >= 0:

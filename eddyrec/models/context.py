@@ -6,7 +6,7 @@ from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
 from eddyrec.models.conditions import Conditions
-from eddyrec.models.jit import kernel
+from eddyrec.models.jit import lean_kernel
 from eddyrec.models.slots import add_shares, bump, drop_slots, offer_slots, slots_dtype, squash, weight_in
 from eddyrec.models.tables import Memory
 
@@ -67,7 +67,7 @@ class Context(Model):
         return f"popular where {field} is {value}"
 
 
-@kernel
+@lean_kernel
 def _learn(
     steps: np.ndarray,
     freshness: np.ndarray,
@@ -95,7 +95,7 @@ def _learn(
         all_liked[0] += counted
 
 
-@kernel
+@lean_kernel
 def _lifts(
     item_conditions: np.ndarray,
     item_liked: np.ndarray,

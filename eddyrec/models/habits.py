@@ -5,7 +5,7 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
-from eddyrec.models.jit import kernel
+from eddyrec.models.jit import kernel, lean_kernel
 from eddyrec.models.slots import add_shares, bump, drop, offer_slots, slots_dtype, squash
 from eddyrec.models.tables import Memory
 
@@ -101,7 +101,7 @@ def _learn(
                     totals[situations[event, kind]] += freshness[event]
 
 
-@kernel
+@lean_kernel
 def _lifts(
     items: np.ndarray,
     totals: np.ndarray,

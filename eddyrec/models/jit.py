@@ -33,16 +33,30 @@ def kernel(function: Function) -> Function:
 
     Arithmetic is strict. With fastmath, a loop's rounding depends on where its arrays lie, and runs stop repeating.
     """
-    return _compile(function)
+    return _compile(function, _nrt=True)
 
 
-@partial(_compile, fastmath={"reassoc", "contract"})
+def lean_kernel(function: Function) -> Function:
+    """A kernel that makes no array and returns none. It counts no references, which cost more than a short loop."""
+    return _compile(function, _nrt=False)
+
+
+@partial(_compile, _nrt=False, fastmath={"reassoc", "contract"})
 def dot(first: np.ndarray, second: np.ndarray) -> np.float32:
     """The dot product of float32 vectors. It writes nothing, so it is vectorised the same way every time."""
     total = np.float32(0)
     for n in range(len(first)):
         total += first[n] * second[n]
     return total
+
+
+@partial(_compile, _nrt=False, fastmath={"nnan", "nsz"})
+def extremes(values: np.ndarray) -> tuple[np.float32, np.float32]:
+    """The least and the greatest of float32 values, of which there is one or more, and none is NaN."""
+    least = most = values[0]
+    for n in range(len(values)):
+        least, most = least if least < values[n] else values[n], most if most > values[n] else values[n]
+    return least, most
 
 
 @kernel

@@ -3,16 +3,15 @@
 import numpy as np
 
 from eddyrec.config import ModelConfig
-from eddyrec.models.arrays import Ragged
+from eddyrec.models.arrays import VISIT_MS, Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
-from eddyrec.models.jit import kernel
+from eddyrec.models.jit import lean_kernel
 from eddyrec.models.slots import add_shares, bump, drop_slots, offer_slots, slots_dtype, squash
 from eddyrec.models.tables import Memory
 
 _REACH = 10  # earlier events that an event is paired with
 _SEEDS = 32  # recent events that a query looks up
 _DAMPING = 20.0
-_VISIT_MS = 30 * 60_000
 _MOMENT_MS = 120_000
 _FADE = 0.002
 _LATELY_FADE = 0.02
@@ -85,7 +84,7 @@ class Neighbours(Model):
         return ("often follows ", "often chosen with ")[evidence % 2] + self.memory.item_ids.values[evidence // 2]
 
 
-@kernel
+@lean_kernel
 def _learn(
     steps: np.ndarray,
     first: np.ndarray,
@@ -105,7 +104,7 @@ def _learn(
             if earlier["item"] < 0 or earlier["item"] == step["item"] or earlier["weight"] * step["weight"] <= 0:
                 continue
             same_session = step["session"] != 0 and step["session"] == earlier["session"]
-            closeness = 1.0 if same_session else 0.2 + 0.8 / (1 + (step["ts"] - earlier["ts"]) / _VISIT_MS)
+            closeness = 1.0 if same_session else 0.2 + 0.8 / (1 + (step["ts"] - earlier["ts"]) / VISIT_MS)
             weight = closeness * np.sqrt(abs(step["weight"]) / distance)
             bump(after, after_changed, earlier["item"], step["item"], weight, _FADE)
             bump(before, before_changed, step["item"], earlier["item"], weight, _FADE)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from eddyrec.config import ModelConfig
-from eddyrec.models.arrays import DAY_MS, Ragged
+from eddyrec.models.arrays import DAY_MS, RECENT, VISIT_MS, Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
 from eddyrec.models.bots import SKETCH_CELLS, repeats
-from eddyrec.models.jit import kernel
+from eddyrec.models.jit import kernel, lean_kernel
 from eddyrec.models.tables import Memory
 
 _HOUR_MS = DAY_MS // 24
@@ -18,8 +18,10 @@ _WORDS = ("trending now",) * 2 + ("trending today",) * 2 + ("popular this week",
 _RUNGS = len(HALF_LIVES_MS)
 _AGE = _RUNGS + 2  # lines of features
 _BURST, _STANDOUT, _DORMANT = range(_RUNGS + 6, _RUNGS + 9)
+_USUAL, _UNUSUAL, _PASSED, _USUAL_AGE = range(_DORMANT + 1, _DORMANT + 9, 2)  # two lines each
 _LEADERS = 1024
 _BUSY_EVENTS = 50  # a user with more is watched for repeats beyond the events that a lesson carries
+_LOGS = np.log1p(np.arange(RECENT + 1, dtype=np.float32))
 _FLOOR = -5.0  # a decayed count below 2 ** _FLOOR is as good as none
 
 # `heat` is log2 of the sum of weight * 2 ** (ts / half-life). It needs no update as time passes, and no order.
@@ -46,6 +48,12 @@ class Popularity(Model):
         Feature("dormant", -3.0, rule=True),
         # How much of a follower of hits the user is, and how far the candidate is from that.
         *(Feature(f"{kind}_{span}") for kind in ("usual", "unusual") for span in (_SPANS[4], _SPANS[6])),
+        # The user's latest events and visits since the item came out: chances to choose it that were let pass.
+        Feature("passed_events"),
+        Feature("passed_visits"),
+        # How old the user's items were when they were chosen, and how far the candidate is from that.
+        Feature("usual_age"),
+        Feature("unusual_age"),
     )
 
     def __init__(self, memory: Memory, config: ModelConfig) -> None:
@@ -95,6 +103,7 @@ class Popularity(Model):
         out[_STANDOUT] = np.maximum(out[_STANDOUT] - usual - 1, 0)
         out[_STANDOUT : _DORMANT + 1] *= (queries.users.events == 0).repeat(candidates.lengths)
         _compare(self.items.values, self.total, queries.recent, candidates.starts, queries.clock, out)
+        _date(self.items.values, queries.recent, *candidates, out)
 
     def explain(self, evidence: int) -> str:
         return _WORDS[evidence]
@@ -126,7 +135,7 @@ def _add_logs(first: float, second: float) -> float:
     return max(first, second) + np.log2(1.0 + np.exp2(-abs(first - second)))
 
 
-@kernel
+@lean_kernel
 def _learn(
     items: np.ndarray,
     changed: np.ndarray,
@@ -168,7 +177,7 @@ def _learn(
         item["liked"] += 1
 
 
-@kernel
+@lean_kernel
 def _promote(leaders: np.ndarray, heats: np.ndarray, rung: int, row: int, before: float, heat: float) -> None:
     """Keep a rung's leaders sorted. Decay never reorders them, so the list is exact."""
     place = _LEADERS - 1
@@ -191,6 +200,11 @@ def _promote(leaders: np.ndarray, heats: np.ndarray, rung: int, row: int, before
 
 
 @kernel
+def _age_days(first_ts: int, ts: int) -> float:
+    return (max(ts - first_ts, 0) + 60_000) / DAY_MS
+
+
+@kernel
 def _describe(
     items: np.ndarray, total: np.ndarray, candidates: np.ndarray, clock: int, out: np.ndarray, evidence: np.ndarray
 ) -> None:
@@ -208,7 +222,7 @@ def _describe(
             if item["liked"] and (count >= 1.5 or rung == _RUNGS - 1) and shares[rung] + 0.1 * rung > best:
                 best, evidence[place] = shares[rung] + 0.1 * rung, rung
         out[_RUNGS, place], out[_RUNGS + 1, place] = traffic[1] / 6 - 1, traffic[3] / 6 - 1.5
-        out[_AGE, place] = (max(clock - item["first_ts"], 0) * (item["events"] > 0) + 60_000) / DAY_MS
+        out[_AGE, place] = _age_days(item["first_ts"] if item["events"] else clock, clock)
         out[_RUNGS + 3, place] = (shares[1] - shares[2]) / 2
         out[_RUNGS + 4, place] = (shares[4] - shares[5]) / 2
         out[_RUNGS + 5, place] = 4 * item["repeats"] / (item["liked"] + 10)
@@ -220,7 +234,7 @@ def _describe(
         out[_STANDOUT, place] = shares[2] + traffic[2]
 
 
-@kernel
+@lean_kernel
 def _compare(
     items: np.ndarray, total: np.ndarray, recent: np.ndarray, starts: np.ndarray, clock: int, out: np.ndarray
 ) -> None:
@@ -240,5 +254,30 @@ def _compare(
                     )
             if weights:
                 for place in range(starts[query], starts[query + 1]):
-                    out[line - 4, place] = summed / weights
-                    out[line - 2, place] = abs(out[rung, place] - summed / weights)
+                    out[_USUAL + line, place] = summed / weights
+                    out[_UNUSUAL + line, place] = abs(out[rung, place] - summed / weights)
+
+
+@kernel
+def _date(items: np.ndarray, recent: np.ndarray, candidates: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
+    """Set each candidate's first event against the times of the user's events."""
+    ts, visits = np.empty(RECENT, np.int64), np.zeros(RECENT + 1, np.int64)
+    for query in range(len(recent)):
+        events, ages, weights, weight = 0, 0.0, 0.0, 1.0
+        while events < RECENT and recent[query, events]["count"]:
+            row, ts[events] = recent[query, events]["item"], recent[query, events]["ts"]
+            visits[events + 1] = visits[events] + (events == 0 or ts[events - 1] - ts[events] > VISIT_MS)
+            if row >= 0 and events < 16:
+                ages += weight * np.log(_age_days(items[row]["first_ts"], ts[events])) / 4
+                weights, weight = weights + weight, weight * 0.8
+            events += 1
+        for place in range(starts[query], starts[query + 1]):
+            item, passed = items[candidates[place]], 0
+            for back in range(events if item["events"] else 0):
+                passed += ts[back] >= item["first_ts"]
+            out[_PASSED, place], out[_PASSED + 1, place] = _LOGS[passed] / 2, _LOGS[visits[passed]]
+            if weights:
+                out[_USUAL_AGE, place], out[_USUAL_AGE + 1, place] = (
+                    ages / weights,
+                    abs(out[_AGE, place] - ages / weights),
+                )

@@ -22,7 +22,7 @@ from eddyrec.models.arrays import (
     widened,
 )
 from eddyrec.models.impressions import MAX_SHOWN, note_shown
-from eddyrec.models.jit import kernel
+from eddyrec.models.jit import kernel, lean_kernel
 
 REMEMBERED_IDS = 1000
 MAX_USER_CONDITIONS = 64
@@ -144,7 +144,7 @@ def _remember(
     return is_new, kept[: kept_starts[-1]], kept_starts
 
 
-@kernel
+@lean_kernel
 def _compare(left: np.ndarray, n: int, right: np.ndarray, m: int) -> int:
     for word in range(ROW_WORDS):
         if left[n, word] != right[m, word]:
@@ -215,7 +215,7 @@ def _add_counters(own: np.ndarray, others: np.ndarray) -> np.ndarray:
     return counters[:high]
 
 
-@kernel
+@lean_kernel
 def _count_one(counters: np.ndarray, low: int, high: int, condition: int, level: int, events: int) -> int:
     place = low
     while place < high and (counters[place]["condition"], counters[place]["level"]) < (condition, level):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from eddyrec.models.arrays import RECENT, Ragged
+from eddyrec.models.arrays import RECENT, VISIT_MS, Ragged
 from eddyrec.models.base import STEP, TASTE, Feature, Queries, Users
 from eddyrec.models.jit import kernel
 from eddyrec.models.tables import Memory
@@ -107,13 +107,13 @@ def _describe_users(
         visit, basket, oldest = 0, 0, last["ts"]
         for step in recent[query]:
             if step["count"]:
-                visit += last["ts"] - step["ts"] < 1_800_000 or (step["session"] and step["session"] == last["session"])
+                visit += last["ts"] - step["ts"] < VISIT_MS or (step["session"] and step["session"] == last["session"])
                 basket += step["ts"] == last["ts"]
                 oldest = step["ts"]
         gap = max(now[query] - last["ts"], SHORTEST_GAP_MS)
         out[1, query] = np.log(1.0 + starts[query + 1] - starts[query]) / 2 - 1
-        out[2, query] = np.log(gap / 1_800_000) / 4
-        out[3, query] = gap / (gap + 1_800_000)
+        out[2, query] = np.log(gap / VISIT_MS) / 4
+        out[3, query] = gap / (gap + VISIT_MS)
         out[4, query], out[5, query] = np.log(visit) / 2, np.log(basket) / 2
         out[6, query] = min(max(last["weight"], -3), 3) - 1
         out[7, query] = np.log(1 + (last["ts"] - oldest) / 3_600_000) / 4

@@ -6,7 +6,7 @@ import numpy as np
 
 from eddyrec.models.arrays import keys_of
 from eddyrec.models.base import Feature
-from eddyrec.models.jit import kernel, mix, uniform
+from eddyrec.models.jit import extremes, kernel, lean_kernel, mix, uniform
 from eddyrec.models.tables import Memory
 
 HIDDEN = 32
@@ -109,19 +109,16 @@ def _hold(
     return held, beyond
 
 
-@kernel
+@lean_kernel
 def _note_range(ranges: np.ndarray, features: np.ndarray, low: int, high: int, first: bool) -> None:
     for line in range(len(features)):
-        least, most = (np.inf, -np.inf) if first else (ranges[line, _STEP_LOW], ranges[line, _STEP_HIGH])
-        for value in features[line, low:high]:
-            if value < least:
-                least = value
-            if value > most:
-                most = value
+        least, most = extremes(features[line, low:high]) if high > low else (np.float32(np.inf), np.float32(-np.inf))
+        if not first:
+            least, most = min(least, ranges[line, _STEP_LOW]), max(most, ranges[line, _STEP_HIGH])
         ranges[line, _STEP_LOW], ranges[line, _STEP_HIGH] = least, most
 
 
-@kernel
+@lean_kernel
 def _activate(hidden: np.ndarray, output: np.ndarray, scores: np.ndarray) -> None:
     for unit in range(HIDDEN):
         weight = output[unit]
@@ -131,7 +128,7 @@ def _activate(hidden: np.ndarray, output: np.ndarray, scores: np.ndarray) -> Non
             scores[place] += weight * value
 
 
-@kernel
+@lean_kernel
 def _gate(hidden: np.ndarray, errors: np.ndarray) -> None:
     for unit in range(HIDDEN):
         for place in range(len(errors)):

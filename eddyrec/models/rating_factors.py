@@ -7,12 +7,12 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import RECENT, Ragged, sketches_of
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
-from eddyrec.models.jit import dot, kernel, uniform
+from eddyrec.models.jit import kernel, lean_kernel, mix, uniform
 from eddyrec.models.pool import Pool
 from eddyrec.models.scorers import Predictor
 from eddyrec.models.tables import Memory
 
-FACTORS = 6
+FACTORS = 4
 _SIZE = FACTORS + 1  # an item's vector is its bias, then its factors
 _USER_SIZE = FACTORS + 2  # a user's is a bias, a multiple of the item's bias, then factors
 # Variances, as shares of the variance of all ratings.
@@ -22,21 +22,38 @@ _ITEM_FACTOR_VARIANCE = 0.016
 _USER_BIAS_VARIANCE = 0.08
 _USER_SLOPE_VARIANCE = 0.06
 _USER_FACTOR_VARIANCE = 0.62
-_MOOD_DECAY = 0.85
-_MOOD_DAMPING = 6.0
+_FADE = 0.993  # of a rating's say in its user's terms, with each later rating
+_MOODS = ((0.85, 6.0), (0.4, 1.0))  # the decay and the damping of each mean of the user's latest errors
+_SIGNATURE = 64  # hashes
+_LIKENESS_DAMPING = 0.03
+# What a prediction is corrected by: the moods, the errors on like items, the item's rarity, and a constant.
+_FIRST_CORRECTIONS = np.array([0.8, 0.1, 0.4, 0.0, 0.0])
+_CLUES = len(_FIRST_CORRECTIONS)
+_CORRECTION_DAMPING = 20.0
 _START = 0.02
 REASONS = ("highly rated", "rated highly by people with your taste")
 
-ITEM = np.dtype([("vector", "<f4", (_SIZE,)), ("covariance", "<f4", (_SIZE, _SIZE)), ("ratings", "<i4")])
+# `raters` is a MinHash signature: two items agree in it about as often as a rater of either has rated both.
+ITEM = np.dtype(
+    [
+        ("vector", "<f4", (_SIZE,)),
+        ("covariance", "<f4", (_SIZE, _SIZE)),
+        ("ratings", "<i4"),
+        ("raters", "<u2", (_SIGNATURE,)),
+    ]
+)
 _COUNT, _MEAN, _SQUARES, _LOWEST, _HIGHEST = range(5)
 
 
 class RatingFactors(Model, Predictor):
-    """Predicts mean + b_i + b_u + s_u * b_i + p_u . q_i + mood_u.
+    """Predicts mean + b_i + b_u + s_u * b_i + p_u . q_i, and corrects that by the user's errors.
 
-    The user's terms are a ridge regression on the user's ratings, so nothing is stored for a user, and `mood` is a
-    fading mean of that regression's latest errors. Each rating moves the item's (b_i, q_i) by one Kalman step: far for
-    a new item, little for a well-known one. All sizes are relative to the ratings' spread, so any scale works.
+    The user's terms are a ridge regression on the user's ratings, so nothing is stored for a user. Each rating moves
+    the item's (b_i, q_i) by one Kalman step: far for a new item, little for a well-known one. All sizes are relative to
+    the ratings' spread, so any scale works.
+
+    The correction is a regression over all ratings so far, on what the user's own regression got wrong: lately, and on
+    items that have the same raters as this one.
     """
 
     name = "rating_factors"
@@ -47,6 +64,7 @@ class RatingFactors(Model, Predictor):
         super().__init__(memory, config)
         self.items = memory.items.column(self.name, np.dtype([("halves", ITEM, (self.halves,))]))
         self.totals = memory.array(f"{self.name}.totals", np.zeros(5))
+        self.corrections = memory.array(f"{self.name}.corrections", np.zeros((_CLUES, _CLUES + 1)))
         self.pool = Pool(memory, self.name)
 
     def learn(self, batch: Batch) -> None:
@@ -54,24 +72,23 @@ class RatingFactors(Model, Predictor):
         rated = ~np.isnan(steps["rating"])
         if rated.any():
             self.pool.add(steps["item"][rated])
-            items, first, at = self.items, batch.first[rated], batch.at[rated]
+            events = batch.first[rated], batch.at[rated], batch.user_keys[rated]
             users, owners = np.unique(batch.owners[rated], return_inverse=True)
             sketches = self._item_sketches(), self._user_sketches(batch.counters.take(users))[owners]
-            _learn(self._rows, self.totals, *sketches, batch.steps, first, at, self.config.seed)
-            items.changed[steps["item"][rated]] = True
+            _learn(self._rows, self.totals, self.corrections, *sketches, batch.steps, *events, self.config.seed)
+            self.items.changed[steps["item"][rated]] = True
 
     def predict(self, queries: Queries, items: np.ndarray) -> np.ndarray:
         if not self.totals[_COUNT]:
             return np.full(len(items), np.nan)
-        users = queries.once(self._fold_in)
-        vectors = self._rows["vector"][self._halves(queries, items, np.arange(len(items) + 1))] * (items >= 0)[:, None]
-        predicted = self.totals[_MEAN] + users[:, 0] + (users[:, 1:] * vectors).sum(axis=1)
+        rows = self._halves(queries, items, np.arange(len(items) + 1))
+        predicted = _predict(self._rows, self.totals, self.corrections, rows, *self._ratings(queries))
         return predicted.clip(*self.config.rating_scale or self.totals[_LOWEST:])
 
     def offer(self, queries: Queries) -> list[Offer]:
         if not self.totals[_COUNT]:
             return []
-        users, items = queries.once(self._fold_in)[:, 1:].astype(np.float32), self.pool.distinct()[0]
+        users, items = queries.once(self._fold_in), self.pool.distinct()[0]
         scores = users @ self._rows["vector"][self.halves * items].T
         if len(sketches := self._item_sketches()) and len(split := np.flatnonzero(sketches[items])):
             rows = self._halves(queries, np.tile(items[split], len(users)), np.arange(len(users) + 1) * len(split))
@@ -87,8 +104,11 @@ class RatingFactors(Model, Predictor):
         return REASONS[evidence]
 
     def _fold_in(self, queries: Queries) -> np.ndarray:
+        return _fold_in_all(self._rows, self.totals, *self._ratings(queries))
+
+    def _ratings(self, queries: Queries) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         sketches = self._item_sketches(), self._user_sketches(queries.users.counters), sketches_of(queries.context)
-        return _fold_in_all(self._rows, self.totals, *sketches, queries.recent, *queries.taste)
+        return _gather_all(*sketches, queries.recent, *queries.taste)
 
     @property
     def _rows(self) -> np.ndarray:
@@ -113,7 +133,7 @@ def _under(condition: int, context: int) -> bool:
     return condition != 0 and context & condition == condition
 
 
-@kernel
+@lean_kernel
 def _half(splits: np.ndarray, item: int, context: int) -> int:
     return 2 * item + _under(splits[item], context) if len(splits) and item >= 0 else item
 
@@ -127,63 +147,126 @@ def _halves(splits: np.ndarray, contexts: np.ndarray, items: np.ndarray, starts:
     return rows
 
 
-@kernel
+@lean_kernel
 def _variance(totals: np.ndarray) -> float:
     return max(totals[_SQUARES] / totals[_COUNT], 1e-3 * totals[_MEAN] ** 2, 1e-9)
 
 
-@kernel
-def _fold_in(items: np.ndarray, totals: np.ndarray, rows: np.ndarray, ratings: np.ndarray) -> np.ndarray:
-    """A user's offset, then the multipliers of an item's vector, from ratings given newest first."""
-    variance = _variance(totals)
-    inputs = np.zeros((_USER_SIZE + 1, len(rows)), np.float32)  # the last line holds what is to be explained
-    trust = np.empty(len(rows), np.float32)
-    for n in range(len(rows)):
-        inputs[0, n], doubt = 1.0, _ITEM_BIAS_VARIANCE
-        if rows[n] >= 0 and items[rows[n]]["ratings"]:
-            doubt = items[rows[n]]["covariance"][0, 0]
-            for k in range(_SIZE):
-                inputs[k + 1, n] = items[rows[n]]["vector"][k]
-        inputs[-1, n] = ratings[n] - totals[_MEAN] - inputs[1, n]
-        trust[n] = 1 / (_NOISE + doubt)
-    system = np.empty((_USER_SIZE, _USER_SIZE + 1))
+@lean_kernel
+def _fold_in(items: np.ndarray, totals: np.ndarray, rows: np.ndarray, ratings: np.ndarray, user: np.ndarray) -> None:
+    """Set a user's offset, then the multipliers of an item's vector, from ratings given newest first.
+
+    They are the last column of `user`; the others are room for the system of equations.
+    """
+    variance, say = _variance(totals), 1.0
     for i in range(_USER_SIZE):
-        trusted = trust * inputs[i]
-        for j in range(i, _USER_SIZE + 1):
-            system[i, j] = dot(trusted, inputs[j])
+        for j in range(_USER_SIZE + 1):
+            user[i, j] = 0
         prior = _USER_BIAS_VARIANCE * variance if i == 0 else _USER_SLOPE_VARIANCE if i == 1 else _USER_FACTOR_VARIANCE
-        system[i, i] += variance / prior
-    user = _solve(system)
-    mood, weights, weight = 0.0, _MOOD_DAMPING, 1.0
-    for n in range(min(len(rows), 24)):
-        error = inputs[-1, n]
-        for k in range(_USER_SIZE):
-            error -= user[k] * inputs[k, n]
-        mood, weights, weight = mood + weight * error, weights + weight, weight * _MOOD_DECAY
-    user[0] += mood / weights
-    user[1] += 1
-    return user
+        user[i, i] = variance / prior
+    for n in range(len(rows)):
+        item = items[rows[n]]
+        vector = item["vector"]
+        trust = say / (_NOISE + (item["covariance"][0, 0] if item["ratings"] else _ITEM_BIAS_VARIANCE))
+        rest, say = ratings[n] - totals[_MEAN] - vector[0], say * _FADE
+        for i in range(_USER_SIZE):
+            trusted = trust * vector[i - 1] if i else trust
+            user[i, _USER_SIZE] += trusted * rest
+            for j in range(i, _USER_SIZE):
+                user[i, j] += trusted * vector[j - 1] if j else trusted
+    _solve(user)
+    user[1, _USER_SIZE] += 1
 
 
-@kernel
-def _solve(system: np.ndarray) -> np.ndarray:
-    """Solve a positive definite system given as its upper triangle, with the right-hand side as the last column."""
+@lean_kernel
+def _solve(system: np.ndarray) -> None:
+    """Solve a positive definite system given as its upper triangle. The last column turns into the solution."""
     size = len(system)
     for i in range(size):
         for j in range(i + 1, size):
             ratio = system[i, j] / system[i, i]
             for k in range(j, size + 1):
                 system[j, k] -= ratio * system[i, k]
-    solution = np.empty(size)
     for i in range(size - 1, -1, -1):
-        rest = system[i, size]
         for j in range(i + 1, size):
-            rest -= system[i, j] * solution[j]
-        solution[i] = rest / system[i, i]
-    return solution
+            system[i, size] -= system[i, j] * system[j, size]
+        system[i, size] /= system[i, i]
+
+
+@lean_kernel
+def _estimate(items: np.ndarray, totals: np.ndarray, user: np.ndarray, row: int) -> float:
+    """The rating before it is corrected."""
+    rating = totals[_MEAN] + user[0, _USER_SIZE]
+    for k in range(_SIZE if row >= 0 else 0):
+        rating += user[k + 1, _USER_SIZE] * items[row]["vector"][k]
+    return rating
+
+
+@lean_kernel
+def _find_clues(
+    items: np.ndarray,
+    totals: np.ndarray,
+    user: np.ndarray,
+    row: int,
+    rows: np.ndarray,
+    ratings: np.ndarray,
+    clues: np.ndarray,
+) -> None:
+    """What the estimate for `row` is corrected by, in standard deviations of the ratings."""
+    known, unit = items[row]["ratings"] * (row >= 0), 1 / np.sqrt(_variance(totals))
+    (slow_decay, slow_total), (fast_decay, fast_total) = _MOODS
+    slow = fast = like = 0.0
+    slow_weight, fast_weight, like_total = 1.0, 1.0, _LIKENESS_DAMPING
+    for n in range(len(rows)):
+        error = (ratings[n] - _estimate(items, totals, user, rows[n])) * unit
+        if n < RECENT:
+            slow, slow_total, slow_weight = (
+                slow + slow_weight * error,
+                slow_total + slow_weight,
+                slow_weight * slow_decay,
+            )
+            fast, fast_total, fast_weight = (
+                fast + fast_weight * error,
+                fast_total + fast_weight,
+                fast_weight * fast_decay,
+            )
+        if known:
+            own, other, same = items[row]["raters"], items[rows[n]]["raters"], np.uint16(0)
+            for k in range(_SIGNATURE):
+                same = np.uint16(same + (own[k] == other[k]))
+            likeness = (same / _SIGNATURE) ** 4
+            like, like_total = like + likeness * error, like_total + likeness
+    clues[0], clues[1], clues[2] = slow / slow_total, fast / fast_total, like / like_total
+    clues[3], clues[4] = 1 / np.sqrt(known + 2), 1
 
 
 @kernel
+def _predict(
+    items: np.ndarray,
+    totals: np.ndarray,
+    corrections: np.ndarray,
+    wanted: np.ndarray,
+    rows: np.ndarray,
+    ratings: np.ndarray,
+    starts: np.ndarray,
+) -> np.ndarray:
+    system = corrections.copy()
+    for k in range(_CLUES):
+        system[k, k] += _CORRECTION_DAMPING
+        system[k, _CLUES] += _CORRECTION_DAMPING * _FIRST_CORRECTIONS[k]
+    _solve(system)
+    predicted, user, clues = np.empty(len(wanted)), np.empty((_USER_SIZE, _USER_SIZE + 1)), np.empty(_CLUES)
+    for query, row in enumerate(wanted):
+        own = rows[starts[query] : starts[query + 1]], ratings[starts[query] : starts[query + 1]]
+        _fold_in(items, totals, own[0], own[1], user)
+        _find_clues(items, totals, user, row, own[0], own[1], clues)
+        predicted[query] = _estimate(items, totals, user, row)
+        for k in range(_CLUES):
+            predicted[query] += system[k, _CLUES] * clues[k] * np.sqrt(_variance(totals))
+    return predicted
+
+
+@lean_kernel
 def _gather(
     steps: np.ndarray, splits: np.ndarray, split: int, context: int, but: int, rows: np.ndarray, ratings: np.ndarray
 ) -> int:
@@ -198,26 +281,41 @@ def _gather(
 
 
 @kernel
-def _fold_in_all(
-    items: np.ndarray,
-    totals: np.ndarray,
+def _gather_all(
     splits: np.ndarray,
     user_splits: np.ndarray,
     contexts: np.ndarray,
     recent: np.ndarray,
     taste: np.ndarray,
-    starts: np.ndarray,
-) -> np.ndarray:
-    users = np.empty((len(starts) - 1, _USER_SIZE))
-    rows, ratings = np.empty(len(taste) + RECENT, np.int32), np.empty(len(taste) + RECENT, np.float32)
-    for query in range(len(users)):
+    taste_starts: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each user's rated rows and ratings, newest first, and where they start."""
+    starts, room = np.zeros_like(taste_starts), len(taste) + RECENT * np.count_nonzero(user_splits)
+    rows, ratings = np.empty(room, np.int32), np.empty(room, np.float32)
+    for query in range(len(recent)):
+        low = starts[query]
         if user_splits[query]:  # a taste has one rating of an item, and there may be one for each side
-            count = _gather(recent[query], splits, user_splits[query], contexts[query], -1, rows, ratings)
+            count = _gather(recent[query], splits, user_splits[query], contexts[query], -1, rows[low:], ratings[low:])
         else:
-            count = _gather(taste[starts[query] : starts[query + 1]], splits, 0, 0, -1, rows, ratings)
-        user = _fold_in(items, totals, rows[:count], ratings[:count])
-        for k in range(_USER_SIZE):
-            users[query, k] = user[k]
+            count = _gather(
+                taste[taste_starts[query] : taste_starts[query + 1]], splits, 0, 0, -1, rows[low:], ratings[low:]
+            )
+        starts[query + 1] = low + count
+    return rows, ratings, starts
+
+
+@kernel
+def _fold_in_all(
+    items: np.ndarray, totals: np.ndarray, rows: np.ndarray, ratings: np.ndarray, starts: np.ndarray
+) -> np.ndarray:
+    """For each user, the multipliers of an item's vector."""
+    users, user = np.empty((len(starts) - 1, _SIZE), np.float32), np.empty((_USER_SIZE, _USER_SIZE + 1))
+    for query in range(len(users)):
+        _fold_in(
+            items, totals, rows[starts[query] : starts[query + 1]], ratings[starts[query] : starts[query + 1]], user
+        )
+        for k in range(_SIZE):
+            users[query, k] = user[k + 1, _USER_SIZE]
     return users
 
 
@@ -225,15 +323,17 @@ def _fold_in_all(
 def _learn(
     items: np.ndarray,
     totals: np.ndarray,
+    corrections: np.ndarray,
     splits: np.ndarray,
     user_splits: np.ndarray,
     steps: np.ndarray,
     first: np.ndarray,
     at: np.ndarray,
+    user_keys: np.ndarray,
     seed: int,
 ) -> None:
     rows, ratings = np.empty(RECENT, np.int32), np.empty(RECENT, np.float32)
-    gain = np.empty(_SIZE)
+    user, clues, gain = np.empty((_USER_SIZE, _USER_SIZE + 1)), np.empty(_CLUES + 1), np.empty(_SIZE)
     for event in range(len(at)):
         context, rating = steps[at[event]]["sketch"], steps[at[event]]["rating"]
         row = _half(splits, steps[at[event]]["item"], context)
@@ -245,7 +345,15 @@ def _learn(
         totals[_SQUARES] += shift * (rating - totals[_MEAN])
         earlier = steps[max(first[event], at[event] - RECENT) : at[event]][::-1]
         count = _gather(earlier, splits, user_splits[event], context, row, rows, ratings)
-        user = _fold_in(items, totals, rows[:count], ratings[:count])
+        _fold_in(items, totals, rows[:count], ratings[:count], user)
+        _find_clues(items, totals, user, row, rows[:count], ratings[:count], clues)
+        clues[_CLUES] = (rating - _estimate(items, totals, user, row)) / np.sqrt(_variance(totals))
+        for i in range(_CLUES):
+            for j in range(i, _CLUES + 1):
+                corrections[i, j] += clues[i] * clues[j]
+        raters = items[row]["raters"]
+        for k in range(_SIGNATURE):
+            raters[k] = max(raters[k], mix(user_keys[event], k) & 0xFFFF)
         vector, covariance = items[row]["vector"], items[row]["covariance"]
         if not items[row]["ratings"]:
             covariance[0, 0] = _ITEM_BIAS_VARIANCE
@@ -253,14 +361,13 @@ def _learn(
                 covariance[k, k] = _ITEM_FACTOR_VARIANCE
                 vector[k] = _START * np.sqrt(12 * _variance(totals)) * (uniform(seed + row, k) - 0.5)
         items[row]["ratings"] += 1
-        error = rating - totals[_MEAN] - user[0]
+        error = rating - _estimate(items, totals, user, row)
         spread = _NOISE + 1 / (1 / _USER_BIAS_VARIANCE + count / _NOISE)
         for i in range(_SIZE):
-            error -= user[i + 1] * vector[i]
             gain[i] = 0
             for j in range(_SIZE):
-                gain[i] += covariance[i, j] * user[j + 1]
-            spread += gain[i] * user[i + 1]
+                gain[i] += covariance[i, j] * user[j + 1, _USER_SIZE]
+            spread += gain[i] * user[i + 1, _USER_SIZE]
         for i in range(_SIZE):
             vector[i] += gain[i] * error / spread
             for j in range(_SIZE):
@@ -268,7 +375,7 @@ def _learn(
             covariance[i, i] += 1e-5  # an item's standing may drift, so the steps never stop
 
 
-@kernel
+@lean_kernel
 def _describe(
     items: np.ndarray,
     totals: np.ndarray,
@@ -284,7 +391,7 @@ def _describe(
             vector = items[candidates[place]]["vector"]
             quality, fit = vector[0] * unit, 0.0
             for k in range(1, _SIZE):
-                fit += users[query, k + 1] * vector[k] * unit
+                fit += users[query, k] * vector[k] * unit
             out[0, place], out[1, place] = min(max(quality, -8), 8), min(max(2 * fit, -8), 8)
             if quality + fit > 0.3:
                 evidence[place] = fit > quality

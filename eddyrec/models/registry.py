@@ -7,6 +7,7 @@ from eddyrec.models.autoencoders import ContentAutoencoder, RatingAutoencoder
 from eddyrec.models.base import Model
 from eddyrec.models.click_factors import ClickFactors
 from eddyrec.models.context import Context
+from eddyrec.models.ease import Ease
 from eddyrec.models.habits import Habits
 from eddyrec.models.neighbours import Neighbours
 from eddyrec.models.popularity import Popularity
@@ -33,6 +34,7 @@ _DEFAULTS: tuple[type[Model], ...] = (
     Attributes,
     Habits,
     Sequence,
+    Ease,
     Splitting,
     IncrementalSvd,
     Cmbf,

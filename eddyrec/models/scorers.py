@@ -66,8 +66,8 @@ class Scorer(Model):
         if not self.ready:
             return []
         searched = Ragged(np.tile(items, len(queries)), np.arange(len(queries) + 1) * len(items))
-        scores = self.scores(queries, searched).astype(np.float32)
-        return [Offer(searched.values, searched.starts[:-1], searched.starts[1:], quota, scores)]
+        scores = self.scores(queries, searched).reshape(len(queries), len(items))
+        return [Offer.to_all(items, scores, np.ones(len(queries), np.bool_), quota)]
 
 
 class Rater(Scorer, Predictor):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from eddyrec.models.arrays import Ragged, starts_of
+from eddyrec.models.arrays import VISIT_MS, Ragged
 from eddyrec.models.base import STEP, Feature, Offer, Queries
-from eddyrec.models.jit import dot, kernel
+from eddyrec.models.jit import dot, kernel, lean_kernel
 from eddyrec.models.next_item import NextItem
 from eddyrec.models.queries import SHORTEST_GAP_MS
 from eddyrec.models.sequence_batches import STEPS, Sequences, vocabulary
@@ -13,7 +13,6 @@ from eddyrec.models.trained import Arrays, Effort, Histories, Trained
 from eddyrec.models.windows import mean_age_days
 
 INPUTS = ("value", "frequency", "age", "weight", "rated", "pause", "absence", "together", "history")
-_VISIT_MS = 30 * 60_000
 _SHORTLIST = 1024  # the network's most chosen items, among which it looks for candidates
 _JUDGED_AT_ONCE = 128
 _FLOOR = -5.0  # an item this much less likely than the average, in log units, is as good as unknown
@@ -77,10 +76,7 @@ class Sequence(Trained):
             return []
         asked, _, scores = queries.once(self._read)
         items = self.memory.items.find(self.fitted.keys[:_SHORTLIST])
-        if (items < 0).any():  # the network is ahead of this replica
-            items, scores = items[items >= 0], scores[:, items >= 0]
-        bounds = starts_of(asked * len(items))
-        return [Offer(np.tile(items, len(scores)), bounds[:-1], bounds[1:], 50, scores.ravel())]
+        return [Offer.to_all(items, scores, asked, 50)]
 
     def describe(self, queries: Queries, candidates: Ragged, out: np.ndarray, evidence: np.ndarray) -> None:
         if (network := self.fitted) is not None:
@@ -88,7 +84,7 @@ class Sequence(Trained):
             highest = scores.max(axis=1)
             levels = np.log(np.exp(scores - highest[:, None]).mean(axis=1)) + highest
             numbers = network.numbers(self.memory.items.keys.values[candidates.values])
-            lows, highs = candidates.starts[:-1][asked], candidates.starts[1:][asked]
+            lows, highs = candidates.starts[:-1], candidates.starts[:-1] + asked * candidates.lengths
             _describe(network.vectors, network.biases, states, levels, numbers, lows, highs, out)
             evidence[out[1] > 0] = 0
 
@@ -96,12 +92,13 @@ class Sequence(Trained):
         return "likely next, after your latest choices"
 
     def _read(self, queries: Queries) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Which queries have a history, and for those the network's states and its scores for the shortlist."""
+        """Which queries have a history, and the network's states and its scores for the shortlist."""
         network, asked = self.fitted, queries.recent["count"][:, 0] > 0
         steps, starts = _oldest_first(queries.recent[asked])
         inputs = step_inputs(steps, starts, queries.users.events[asked], queries.now[asked], self.config.window_days)
         keys = np.where(steps["item"] < 0, 0, self.memory.items.keys.values[steps["item"]])
-        states = network.states(keys, inputs, starts[:-1], starts[1:])
+        states = np.zeros((len(queries), network.vectors.shape[1]), np.float32)
+        states[asked] = network.states(keys, inputs, starts[:-1], starts[1:])
         return asked, states, states @ network.vectors[1 : _SHORTLIST + 1].T + network.biases[1 : _SHORTLIST + 1]
 
 
@@ -130,13 +127,13 @@ def step_inputs(
             age, gap = mean_age_days(step["ts"], later, window_days), max(later - step["ts"], SHORTEST_GAP_MS)
             own[0], own[1], own[2] = np.log1p(step["count"] / age), np.log1p(step["events"]), np.log(age) / 2 - 1
             own[3], own[4] = min(max(step["weight"], -3), 3) - 1, not np.isnan(step["rating"])
-            own[5], own[6] = np.log(min(gap, _VISIT_MS) / 60_000) / 3, np.log(max(gap, _VISIT_MS) / _VISIT_MS) / 3
+            own[5], own[6] = np.log(min(gap, VISIT_MS) / 60_000) / 3, np.log(max(gap, VISIT_MS) / VISIT_MS) / 3
             own[7], own[8] = later == step["ts"] and n < starts[user + 1] - 1, np.log(max(count, 1)) / 2 - 1
             later, count = step["ts"], count - step["events"]
     return inputs
 
 
-@kernel
+@lean_kernel
 def _describe(
     vectors: np.ndarray,
     biases: np.ndarray,

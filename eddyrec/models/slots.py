@@ -7,7 +7,7 @@ import numpy as np
 
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Offer
-from eddyrec.models.jit import kernel
+from eddyrec.models.jit import kernel, lean_kernel
 from eddyrec.models.tables import Column
 
 WAYS = 8
@@ -21,7 +21,7 @@ def slots_dtype(slots: int) -> np.dtype:
     return np.dtype([("items", "<i4", (slots,)), ("weights", "<f4", (slots,)), ("total", "<f4"), ("boost", "<f4")])
 
 
-@kernel
+@lean_kernel
 def bump(table: np.ndarray, changed: np.ndarray, row: int, item: int, weight: float, fade: float) -> None:
     """Count `item` in `row`. Each unit of weight fades the row's earlier counts by the share `fade`."""
     slots = table[row]
@@ -57,7 +57,7 @@ def drop_slots(gone: np.ndarray, *columns: Column) -> None:
         drop(column.values, column.changed, gone)
 
 
-@kernel
+@lean_kernel
 def drop(table: np.ndarray, changed: np.ndarray, gone: np.ndarray) -> None:
     for row in range(len(table)):
         items = table[row]["items"]
@@ -66,7 +66,7 @@ def drop(table: np.ndarray, changed: np.ndarray, gone: np.ndarray) -> None:
                 items[slot], table[row]["weights"][slot], changed[row] = 0, 0, True
 
 
-@kernel
+@lean_kernel
 def weight_in(table: np.ndarray, row: int, item: int) -> float:
     """The count of `item` in `row`, as faded so far."""
     items = table[row]["items"]
@@ -77,7 +77,7 @@ def weight_in(table: np.ndarray, row: int, item: int) -> float:
     return 0.0
 
 
-@kernel
+@lean_kernel
 def _unit(table: np.ndarray, row: int, damping: float) -> float:
     """What turns the row's weights into shares, shrunk while the row has seen little."""
     return 1.0 / (table[row]["total"] + damping * (1.0 + table[row]["boost"]))

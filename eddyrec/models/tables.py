@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eddyrec.models.arrays import objects
-from eddyrec.models.jit import kernel, mix
+from eddyrec.models.jit import kernel, lean_kernel, mix
 
 FREE = -(2**63)  # the key of a row that is waiting to be used again
 TOUCHED = "touched"  # the column, in tables whose rows expire, of when each was last used, in Unix seconds
@@ -155,7 +155,7 @@ class Memory:
         return self._marks
 
 
-@kernel
+@lean_kernel
 def _find(index: np.ndarray, keys: np.ndarray, key: int) -> int:
     place = mix(0, key) & (len(index) - 1)
     while index[place] >= 0 and keys[index[place]] != key:
@@ -171,7 +171,7 @@ def _find_all(index: np.ndarray, keys: np.ndarray, wanted: np.ndarray) -> np.nda
     return rows
 
 
-@kernel
+@lean_kernel
 def _enter(index: np.ndarray, keys: np.ndarray, rows: np.ndarray) -> None:
     for row in rows:
         if keys[row] != FREE:

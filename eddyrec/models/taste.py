@@ -5,7 +5,7 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import LESSON_HISTORY, RECENT, Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
-from eddyrec.models.jit import kernel, mix
+from eddyrec.models.jit import kernel, lean_kernel, mix
 from eddyrec.models.slots import add_shares, bump, drop_slots, offer_slots, slots_dtype, squash
 from eddyrec.models.tables import Memory
 
@@ -76,7 +76,7 @@ class WindowTaste(Model):
         return f"people who chose {self.memory.item_ids.values[evidence]} chose this too"
 
 
-@kernel
+@lean_kernel
 def _learn(
     companions: np.ndarray, changed: np.ndarray, steps: np.ndarray, first: np.ndarray, at: np.ndarray, seed: int
 ) -> None:
@@ -92,7 +92,7 @@ def _learn(
                 bump(companions, changed, step["item"], earlier["item"], 1.0, _FADE)
 
 
-@kernel
+@lean_kernel
 def _chosen_before(
     taste: np.ndarray,
     taste_starts: np.ndarray,

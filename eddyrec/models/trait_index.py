@@ -4,7 +4,7 @@ import numpy as np
 
 from eddyrec.models.base import Batch, Offer
 from eddyrec.models.catalogue import Catalogue
-from eddyrec.models.jit import kernel
+from eddyrec.models.jit import lean_kernel
 from eddyrec.models.slots import bump, drop_slots, offer_slots, slots_dtype
 from eddyrec.models.tables import Memory
 
@@ -18,11 +18,15 @@ class TraitIndex:
     def __init__(self, memory: Memory) -> None:
         self._catalogue = Catalogue(memory)
         self._lately = self._catalogue.traits.column("lately", slots_dtype(32))
+        # Each event counts by the square of its number, so that these follow the latest third or so of the stream.
+        self.chosen = self._catalogue.traits.column("chosen", np.float64)
+        self.all_chosen = memory.array("traits.chosen", np.zeros(1))
 
     def learn(self, batch: Batch) -> None:
         if self._catalogue.traits.size and batch.first_for("traits"):
-            traits, lately = self._catalogue.item_traits.values, self._lately
-            _learn(traits, lately.values, lately.changed, batch.steps, batch.at, batch.freshness)
+            traits, weight = self._catalogue.item_traits.values, (batch.learned + 1000.0) ** 2
+            columns = [array for own in (self._lately, self.chosen) for array in (own.values, own.changed)]
+            _learn(traits, *columns, self.all_chosen, weight, batch.steps, batch.at, batch.freshness)
 
     def retire(self, gone: np.ndarray) -> None:
         drop_slots(gone, self._lately)
@@ -32,16 +36,22 @@ class TraitIndex:
         return offer_slots(self._lately.values, traits, weights, _DAMPING, quota)
 
 
-@kernel
+@lean_kernel
 def _learn(
     traits: np.ndarray,
     lately: np.ndarray,
     changed: np.ndarray,
+    chosen: np.ndarray,
+    chosen_changed: np.ndarray,
+    all_chosen: np.ndarray,
+    weight: float,
     steps: np.ndarray,
     at: np.ndarray,
     freshness: np.ndarray,
 ) -> None:
     for event, place in enumerate(at):
         item = steps[place]["item"]
-        for n in range(traits[item]["count"] * (steps[place]["weight"] > 0)):
-            bump(lately, changed, traits[item]["rows"][n], item, freshness[event], _FADE)
+        all_chosen[0] += weight * (steps[place]["weight"] > 0)
+        for trait in traits[item]["rows"][: traits[item]["count"] * (steps[place]["weight"] > 0)]:
+            bump(lately, changed, trait, item, freshness[event], _FADE)
+            chosen[trait], chosen_changed[trait] = chosen[trait] + weight, True

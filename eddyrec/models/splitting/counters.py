@@ -4,7 +4,7 @@ import numpy as np
 
 from eddyrec.models.arrays import COUNTER, UNRATED, Ragged, level_of
 from eddyrec.models.conditions import Conditions
-from eddyrec.models.jit import kernel, mix
+from eddyrec.models.jit import kernel, lean_kernel, mix
 from eddyrec.models.tables import Memory
 
 MAX_CELLS = 8_000_000
@@ -87,7 +87,7 @@ def _cells_of(steps: np.ndarray, conditions: np.ndarray) -> tuple[np.ndarray, np
     return keys, cells
 
 
-@kernel
+@lean_kernel
 def _count(
     rows: np.ndarray,
     cells: np.ndarray,

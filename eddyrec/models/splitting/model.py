@@ -10,7 +10,7 @@ from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged, sketches_of
 from eddyrec.models.base import Batch, Feature, Queries
 from eddyrec.models.conditions import Conditions
-from eddyrec.models.jit import kernel
+from eddyrec.models.jit import lean_kernel
 from eddyrec.models.rating_factors import ITEM, REASONS, RatingFactors
 from eddyrec.models.splitting.counters import CLICKS, RATINGS, ItemCounters
 from eddyrec.models.splitting.criteria import CRITERIA, SPLIT, choose_splits, look_number, t_prop
@@ -140,7 +140,7 @@ class Splitting(RatingFactors):
         return found
 
 
-@kernel
+@lean_kernel
 def _describe(
     splits: np.ndarray,
     split_by: np.ndarray,
@@ -152,9 +152,10 @@ def _describe(
 ) -> None:
     """A lift is the log of a half's clicks over what it would have had if the condition made no difference."""
     for query in range(len(conditions)):
-        if (conditions[query] < 0).all():
-            continue
-        for place in range(starts[query], starts[query + 1]):
+        known = False
+        for own in conditions[query]:
+            known |= own >= 0
+        for place in range(starts[query], starts[query + known]):
             for kind in (CLICKS, RATINGS):
                 condition, side = split_by[candidates[place], kind] - 1, 1
                 if condition < 0:

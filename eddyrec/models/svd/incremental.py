@@ -6,7 +6,7 @@ from xxhash import xxh3_64_intdigest
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged, spans
 from eddyrec.models.base import Batch, Offer, Queries
-from eddyrec.models.jit import dot, kernel
+from eddyrec.models.jit import dot, kernel, lean_kernel
 from eddyrec.models.offline import FittedRater
 from eddyrec.models.residuals import ITEM_DAMPING, USER_DAMPING, fit_biases, residuals
 from eddyrec.models.sparse import Sparse
@@ -121,7 +121,7 @@ class IncrementalSvd(FittedRater):
         self.items.changed[rows] = True
 
 
-@kernel
+@lean_kernel
 def _user_bias(items: np.ndarray, rows: Sparse, user: int) -> float:
     total = 0.0
     for n in range(rows.starts[user], rows.starts[user + 1]):

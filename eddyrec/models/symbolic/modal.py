@@ -6,7 +6,7 @@ descriptions, one for each rating level: the mean of those of the items at that 
 
 import numpy as np
 
-from eddyrec.models.jit import kernel
+from eddyrec.models.jit import kernel, lean_kernel
 from eddyrec.models.sparse import Sparse
 
 LEVELS = 5
@@ -116,7 +116,7 @@ def dissimilarities(
     return found
 
 
-@kernel
+@lean_kernel
 def _compare(sums: np.ndarray, field: int, size: float, variant: int) -> float:
     """For supports that meet: half their difference in position and half that in content."""
     shared, own, theirs, other_size = sums[field, 0], sums[field, 1], sums[field, 2], sums[field, 4]
