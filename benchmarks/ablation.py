@@ -19,7 +19,7 @@ import pandas as pd
 from eddyrec import ModelConfig, Recommender
 from eddyrec.models.quality import gains_of
 from eddyrec.models.registry import MODELS, enabled
-from eddyrec.warmup import warm_up
+from eddyrec.serving.warmup import warm_up
 
 STRIDE = 2500
 PARTS = 40

@@ -16,7 +16,7 @@ import pandas as pd
 from river import reco
 
 from eddyrec import ModelConfig, Recommender
-from eddyrec.warmup import warm_up
+from eddyrec.serving.warmup import warm_up
 
 _SINGLE = 1000
 

@@ -16,10 +16,9 @@ from eddyrec.config import DEFAULT_DIR, read_settings
 from eddyrec.errors import UnavailableError
 from eddyrec.importing import follow
 from eddyrec.inputs import lines
-from eddyrec.listing import Recommendation
+from eddyrec.listing import Recommendation, with_titles
 from eddyrec.local.system import running
 from eddyrec.models.arrays import keys_of
-from eddyrec.monitoring.lookup import with_titles
 
 _USER = "7"
 _DATA = "dslabs/movielens"

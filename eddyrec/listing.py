@@ -3,7 +3,7 @@
 import base64
 import re
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, get_args
 
 import msgspec
@@ -15,6 +15,7 @@ Kind = Literal["user", "session", "similar", "trending", "rerank", "ratings"]
 KINDS: tuple[str, ...] = (*get_args(Kind), "other")
 
 _ID = re.compile(rf"({'|'.join(KINDS)})-([0-9]{{1,6}})-[0-9a-f]+")
+_NAMING = re.compile(r"(often follows |often chosen with )(.+)()|(people who chose )(.+)( chose this too)", re.DOTALL)
 _KEY_BYTES = 8
 
 
@@ -71,6 +72,18 @@ def click_through(counts: Mapping[int, int]) -> list[ClickThrough]:
         ClickThrough(KINDS[(code & 255) - 1], code >> 8, counts.get(2 * code, 0), counts.get(2 * code + 1, 0))
         for code in {own >> 1 for own in counts}
     )
+
+
+def with_titles(reason: str, title_of: Callable[[str], str]) -> str:
+    """A reason with the title of the item that it names.
+
+    >>> with_titles("people who chose 17 chose this too", {"17": "Tea"}.__getitem__)
+    'people who chose Tea chose this too'
+    """
+    if not (found := _NAMING.fullmatch(reason)):
+        return reason
+    before, item, after = (part for part in found.groups() if part is not None)
+    return before + title_of(item) + after
 
 
 def item_key(item_id: str) -> bytes:

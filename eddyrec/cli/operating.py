@@ -30,7 +30,7 @@ def health(
     from contextlib import closing
 
     from eddyrec.config import find_system
-    from eddyrec.monitoring.heart import check_workers
+    from eddyrec.monitoring.workers import check_workers
     from eddyrec.state.connection import connect
 
     settings, roles = find_system(folder, config), list(dict.fromkeys(map(str, role or Role)))

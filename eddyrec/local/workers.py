@@ -22,7 +22,7 @@ _MAX_TRAINING_THREADS = 4  # the networks are too small for more
 
 def worker(role: str, settings: Settings, ready_file: Path) -> Child:
     """Settings travel on standard input, where other users of the machine cannot read their passwords."""
-    command = [sys.executable, "-P", "-m", "eddyrec.streams.worker", role, str(ready_file)]
+    command = [sys.executable, "-P", "-m", "eddyrec.worker", role, str(ready_file)]
     threads = min((os.cpu_count() or 1) // 4, _MAX_TRAINING_THREADS) if role == Role.TRAIN else 1
     return Child(
         f"The {role} worker",

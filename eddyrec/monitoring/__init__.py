@@ -1,1 +1,1 @@
-"""What operators see: heartbeats, lag, health, metrics and logs."""
+"""What operators see: lag, health, metrics and logs."""

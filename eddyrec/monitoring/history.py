@@ -4,8 +4,8 @@ from collections import deque
 
 import msgspec
 
-from eddyrec.monitoring.histogram import Histogram, added, quantile
 from eddyrec.monitoring.snapshot import Snapshot
+from eddyrec.state.histogram import Histogram, added, quantile
 
 KEPT_S = 600
 _RATE_S = 4  # the learner reports in bursts

@@ -10,11 +10,11 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from eddyrec.monitoring.heart import memory_bytes
-from eddyrec.monitoring.histogram import BOUNDS_S, Histogram
 from eddyrec.monitoring.snapshot import Snapshot
 from eddyrec.monitoring.traffic import Traffic
 from eddyrec.roles import Role
+from eddyrec.state.histogram import BOUNDS_S, Histogram
+from eddyrec.streams.heart import memory_bytes
 from eddyrec.streams.status import Status
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

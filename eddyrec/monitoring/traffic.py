@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from eddyrec.monitoring.histogram import Histogram
+from eddyrec.state.histogram import Histogram
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 

@@ -10,13 +10,13 @@ from eddyrec.inputs.requests import Request
 from eddyrec.listing import Listing
 from eddyrec.serving.compute import Source, compute
 from eddyrec.serving.rules import Index
+from eddyrec.serving.versions import Serving
 from eddyrec.state.checkpoints import StoredModel
 from eddyrec.state.connection import Redis
 from eddyrec.state.items import StoredItems
 from eddyrec.state.keys import Keys
 from eddyrec.state.shards import Shards
 from eddyrec.state.versions import RedisVersions
-from eddyrec.streams.serving import Serving
 
 _POLL_S = 0.2
 _STALE_S = 1.0  # a replica that was left alone this long catches up before it answers

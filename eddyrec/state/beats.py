@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import msgspec
 
-from eddyrec.monitoring.histogram import Histogram
 from eddyrec.state.connection import Redis
+from eddyrec.state.histogram import Histogram
 from eddyrec.state.keys import Keys
 
 _KEPT_S = 600  # a worker that has been silent for this long is forgotten

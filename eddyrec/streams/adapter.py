@@ -20,8 +20,8 @@ from aiokafka.errors import KafkaError, NoOffsetForPartitionError
 from faust.transport.drivers import aiokafka as driver
 
 from eddyrec.errors import FencedError, UnavailableError
-from eddyrec.monitoring.heart import Heart
 from eddyrec.streams.backlog import Backlog, Chunk, Step
+from eddyrec.streams.heart import Heart
 from eddyrec.streams.stage import Output, Stage
 from eddyrec.streams.topics import MAX_INTERNAL_RECORD_BYTES, Partition, Record
 
@@ -262,7 +262,14 @@ def _credentials(options: Mapping[str, Any]) -> Any:
 
 async def run(stage: Stage, heart: Heart, group: str, on_ready: Callable[[], object], stop: asyncio.Event) -> None:
     """Run `stage` in the consumer group `group` until `stop` is set. Any failure is raised, before it is committed."""
-    runner = Runner(stage, heart)
+    try:
+        await _run(Runner(stage, heart), group, on_ready, stop)
+    except KafkaError as error:
+        raise UnavailableError(f"Kafka failed: {error!r}") from error
+
+
+async def _run(runner: Runner, group: str, on_ready: Callable[[], object], stop: asyncio.Event) -> None:
+    stage = runner.stage
     app = _App(
         group,
         broker=[f"kafka://{server.strip()}" for server in stage.settings.kafka.split(",")],

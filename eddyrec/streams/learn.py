@@ -8,6 +8,7 @@ import numpy as np
 from eddyrec.config import Settings
 from eddyrec.models.arrays import ItemUpdates, Lessons, keys_of
 from eddyrec.models.commands import Erased
+from eddyrec.serving.versions import Serving
 from eddyrec.stages import expiry
 from eddyrec.stages.learn import learn, live_quality
 from eddyrec.state.beats import TableSize
@@ -16,7 +17,6 @@ from eddyrec.state.connection import Redis
 from eddyrec.state.versions import RedisVersions
 from eddyrec.streams import wire
 from eddyrec.streams.backlog import Step
-from eddyrec.streams.serving import Serving
 from eddyrec.streams.stage import DAY_S, FencedStage, Output, sweep_pause_s
 from eddyrec.streams.topics import Admin, Partition
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from eddyrec.models.arrays import keys_of
-from eddyrec.monitoring.histogram import Histogram
+from eddyrec.state.histogram import Histogram
 
 Headers = Sequence[tuple[str, bytes]]
 

@@ -12,6 +12,7 @@ from itertools import islice
 from eddyrec.config import Settings
 from eddyrec.listing import new_id
 from eddyrec.models.arrays import keys_of
+from eddyrec.serving.versions import Serving
 from eddyrec.stages.rank import rank
 from eddyrec.state.checkpoints import StoredModel
 from eddyrec.state.connection import Redis
@@ -21,7 +22,6 @@ from eddyrec.state.users import NOBODY, StoredUsers
 from eddyrec.state.versions import RedisVersions
 from eddyrec.streams import probes, wire
 from eddyrec.streams.backlog import Step
-from eddyrec.streams.serving import Serving
 from eddyrec.streams.stage import Output, Stage
 from eddyrec.streams.topics import Admin, Partition
 

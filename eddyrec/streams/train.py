@@ -17,7 +17,6 @@ from eddyrec.models import registry
 from eddyrec.models.ensemble import Ensemble
 from eddyrec.models.quality import Figures
 from eddyrec.models.trained import Histories, Trained
-from eddyrec.monitoring.heart import Heart
 from eddyrec.stages import train
 from eddyrec.stages.histories import read_histories
 from eddyrec.state.checkpoints import load_models
@@ -27,6 +26,7 @@ from eddyrec.state.keys import Keys
 from eddyrec.state.lease import LEASE_S, Lease
 from eddyrec.state.shards import Shards
 from eddyrec.state.versions import Ledger, RedisVersions
+from eddyrec.streams.heart import Heart
 
 log = logging.getLogger(__name__)
 

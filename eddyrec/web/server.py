@@ -14,7 +14,7 @@ from eddyrec.client import Client
 from eddyrec.config import Settings
 from eddyrec.errors import InputError
 from eddyrec.roles import SERVE
-from eddyrec.warmup import warm_up
+from eddyrec.serving.warmup import warm_up
 from eddyrec.web.access import Access
 from eddyrec.web.app import make_app
 from eddyrec.web.service import Service

@@ -13,7 +13,6 @@ from redis import RedisError, ResponseError
 from eddyrec import Settings
 from eddyrec.errors import FencedError, InputError, StateError, UnavailableError
 from eddyrec.local.processes import Supervisor
-from eddyrec.monitoring.heart import Heart
 from eddyrec.monitoring.snapshot import Observer
 from eddyrec.state import cluster as cluster_module
 from eddyrec.state.cluster import primaries
@@ -23,6 +22,7 @@ from eddyrec.state.keys import Keys
 from eddyrec.state.lease import Lease
 from eddyrec.state.lists import Lists, RankedList
 from eddyrec.state.versions import RedisVersions, Version
+from eddyrec.streams.heart import Heart
 from tests.deployments.setups import PASSWORD, Certificates, RedisNodes
 
 ODD_IDS = ["u", "{a}", "a}b", "{}", "{", "}{x}", "{shard0}", "日本語 {🙂"]

@@ -9,9 +9,9 @@ import pytest
 
 from eddyrec.models.arrays import keys_of
 from eddyrec.monitoring import sources
-from eddyrec.monitoring.histogram import quantile
 from eddyrec.monitoring.lag import Backlog, LagWatch
 from eddyrec.state.beats import Beat, Vitals
+from eddyrec.state.histogram import quantile
 from eddyrec.streams import probes
 from tests.support import eventually
 

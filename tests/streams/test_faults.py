@@ -14,7 +14,7 @@ from eddyrec.local.workers import start_workers
 from eddyrec.state.heads import Head
 from eddyrec.streams.route import Route
 from eddyrec.streams.topics import Admin, Topics
-from eddyrec.streams.worker import STAGES
+from eddyrec.worker import STAGES
 from tests.streams.chaos import BAD, assert_counts, run
 from tests.support import Stepper, as_json, assert_same_state, eventually, messy, publish, working
 

@@ -13,7 +13,7 @@ from eddyrec.state.lease import Lease
 from eddyrec.state.users import unpack_profiles
 from eddyrec.streams.topics import Admin
 from eddyrec.streams.train import Trainer
-from eddyrec.streams.worker import STAGES
+from eddyrec.worker import STAGES
 from tests.support import (
     Stepper,
     as_json,

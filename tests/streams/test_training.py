@@ -13,11 +13,11 @@ from eddyrec.local.workers import worker
 from eddyrec.models.quality import Figures
 from eddyrec.models.sequence import Sequence
 from eddyrec.roles import Role
+from eddyrec.serving.versions import Serving
 from eddyrec.state.heads import Heads
 from eddyrec.state.keys import Keys
 from eddyrec.state.lease import Lease
 from eddyrec.state.versions import RedisVersions, Version
-from eddyrec.streams.serving import Serving
 from eddyrec.streams.train import Trainer
 from tests.support import as_json, command, eventually, ordered, publish, working
 

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import msgspec
 
 from eddyrec.inputs.requests import MAX_ID_LENGTH
-from eddyrec.monitoring import lookup
-from eddyrec.monitoring.heart import memory_bytes
 from eddyrec.monitoring.history import Point
 from eddyrec.monitoring.snapshot import Snapshot
+from eddyrec.streams.heart import memory_bytes
+from eddyrec.web.dashboard import lookup
 from eddyrec.web.routing import Call, Routes
 
 routes = Routes()

@@ -6,9 +6,9 @@ from typing import Any
 
 from eddyrec.config import ModelConfig
 from eddyrec.models import registry
+from eddyrec.serving.warmup import warm_up
 from eddyrec.stages.train import install
 from eddyrec.state.versions import RedisVersions
-from eddyrec.warmup import warm_up
 
 _POLL_S = 0.5
 

@@ -1,6 +1,5 @@
 """One user for people to read: history, windows, profile and list, with items' titles."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import cache
@@ -9,14 +8,12 @@ from typing import Any
 import msgspec
 
 from eddyrec.client import Client
+from eddyrec.listing import with_titles
 from eddyrec.models.symbolic.words import Level
 
 _TITLE_FIELDS = ("title", "name")
-_NAMING = re.compile(r"(often follows |often chosen with )(.+)()|(people who chose )(.+)( chose this too)", re.DOTALL)
 _EVENTS, _WINDOWS, _FAVOURITES, _K = 50, 26, 3, 10
 _DAY_S = 86_400
-
-Titles = Callable[[str], str]
 
 
 class Choice(msgspec.Struct):
@@ -58,18 +55,7 @@ class Person(msgspec.Struct):
     profile: list[Level]
 
 
-def with_titles(reason: str, title_of: Titles) -> str:
-    """
-    >>> with_titles("people who chose 17 chose this too", {"17": "Tea"}.__getitem__)
-    'people who chose Tea chose this too'
-    """
-    if not (found := _NAMING.fullmatch(reason)):
-        return reason
-    before, item, after = (part for part in found.groups() if part is not None)
-    return before + title_of(item) + after
-
-
-def _titles(client: Client) -> Titles:
+def _titles(client: Client) -> Callable[[str], str]:
     @cache
     def title_of(item_id: str) -> str:
         record = client.item(item_id) or {}

@@ -1,4 +1,4 @@
-"""One worker process: `python -m eddyrec.streams.worker ROLE READY_FILE`, with the settings as JSON on standard input.
+"""One worker process: `python -m eddyrec.worker ROLE READY_FILE`, with the settings as JSON on standard input.
 
 It is started by a supervisor, and exits on a failure: starting again from what is committed is always right.
 """
@@ -17,16 +17,16 @@ from pathlib import Path
 
 import redis
 import uvloop
-from aiokafka.errors import KafkaError as ConsumerError
-from kafka.errors import KafkaError as AdminError
+from kafka.errors import KafkaError
 
 from eddyrec.config import Settings
 from eddyrec.errors import EXIT_FOR_GOOD, EddyrecError, InputError, StateError
 from eddyrec.monitoring import logs
-from eddyrec.monitoring.heart import Heart
 from eddyrec.roles import SERVE, Role
+from eddyrec.serving.warmup import warm_up
 from eddyrec.state.connection import Redis, connect, prepare
 from eddyrec.streams import adapter
+from eddyrec.streams.heart import Heart
 from eddyrec.streams.learn import Learn
 from eddyrec.streams.profile import Profile
 from eddyrec.streams.rank import Rank
@@ -34,9 +34,8 @@ from eddyrec.streams.route import Route
 from eddyrec.streams.stage import Stage
 from eddyrec.streams.topics import Admin, Topics
 from eddyrec.streams.train import Trainer
-from eddyrec.warmup import warm_up
 
-log = logging.getLogger("eddyrec.streams.worker")  # its __name__ is __main__
+log = logging.getLogger("eddyrec.worker")  # its __name__ is __main__
 
 STAGES: dict[str, type[Stage]] = {Role.ROUTE: Route, Role.PROFILE: Profile, Role.LEARN: Learn, Role.RANK: Rank}
 
@@ -83,7 +82,7 @@ def _exit_code(role: str, settings: Settings, ready_file: Path) -> int:
     except (StateError, InputError) as error:
         log.error("%s", error)
         return EXIT_FOR_GOOD
-    except (EddyrecError, redis.RedisError, ConsumerError, AdminError, TimeoutError) as error:
+    except (EddyrecError, redis.RedisError, KafkaError, TimeoutError) as error:
         log.warning("Stopping, to start again from what is committed. %s: %s", type(error).__name__, error)
         return 1
     except Exception:
