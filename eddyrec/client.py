@@ -83,9 +83,7 @@ class Client(Api):
 
     def answer(self, requests: Sequence[Request]) -> list[Listing]:
         """From the stored lists where they will do. The first list that has to be computed loads the item model."""
-        stored = self.read_stored(requests)
-        computed = iter(self.compute([own for own, found in zip(requests, stored, strict=True) if found is None]))
-        return [next(computed) if found is None else found for found in stored]
+        return self.complete(list(zip(requests, self.read_stored(requests), strict=True)))
 
     def read_stored(self, requests: Sequence[Request]) -> list[Listing | None]:
         """None where no stored list will do."""
@@ -95,11 +93,13 @@ class Client(Api):
             found = iter(read_stored(self._lists, self._items, self.settings.list_size, plain))
         return [next(found) if request.may_be_stored else None for request in requests]
 
-    def compute(self, requests: Sequence[Request]) -> list[Listing]:
-        if not requests:
-            return []
-        with self.replica() as replica:
-            return replica.answer(requests)
+    def complete(self, begun: Sequence[tuple[Request, Listing | None]]) -> list[Listing]:
+        """Each request comes with what `read_stored` found for it. The missing lists are computed."""
+        computed: Iterator[Listing] = iter(())
+        if missing := [request for request, found in begun if found is None]:
+            with self.replica() as replica:
+                computed = iter(replica.answer(missing))
+        return [next(computed) if found is None else found for _, found in begun]
 
     @contextmanager
     def replica(self) -> "Iterator[Replica]":

@@ -15,6 +15,7 @@ DEFAULT_DIR = Path(".eddyrec")
 DEFAULT_FILE = Path("eddyrec.toml")
 ENDPOINTS_FILE = "endpoints.json"
 MAX_K = 1000
+DAY_S = 86_400
 
 TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 TYPE_WEIGHTS = {"like": 2.0, "cart": 2.0, "purchase": 3.0, "dislike": -1.0}

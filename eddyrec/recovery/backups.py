@@ -22,7 +22,7 @@ from eddyrec.recovery.dead_letters import replayed
 from eddyrec.state import snapshots
 from eddyrec.state.connection import Redis, fixed_settings, prepare
 from eddyrec.state.formats import check_version
-from eddyrec.state.heads import Heads, Progress, decode_progress
+from eddyrec.state.heads import Progress, decode_progress
 from eddyrec.state.hold import Hold
 from eddyrec.state.keys import Keys
 from eddyrec.state.lists import Lists
@@ -30,8 +30,10 @@ from eddyrec.state.snapshots import Header, Part
 from eddyrec.state.users import PARTS
 from eddyrec.streams import wire
 from eddyrec.streams.erasures import Erasures
+from eddyrec.streams.extents import find_extents
 from eddyrec.streams.producer import Producer
-from eddyrec.streams.stage import HOLD_POLL_S, lost_records
+from eddyrec.streams.stage import HOLD_POLL_S
+from eddyrec.streams.status import find_partitions, read_progress
 from eddyrec.streams.topics import Admin, Partition, Record, Topics
 
 _STILL_S = 4 * HOLD_POLL_S
@@ -46,8 +48,9 @@ class Recovery:
         self._hold = Hold(client, self._keys)
         admin.create(self._topics)
         self._facts = admin.describe(self._topics.layout)
-        self._inputs = self._partitions(self._topics.inputs)
-        self._internal = self._partitions([self._topics.by_user, self._topics.lessons])
+        self._all = find_partitions(self._topics, admin)
+        self._inputs = [own for own in self._all if own[0] in self._topics.inputs]
+        self._internal = [own for own in self._all if own not in self._inputs]
 
     def back_up(self, path: Path) -> None:
         prepare(self._client, self._settings)
@@ -73,15 +76,8 @@ class Recovery:
         heads = {own: Progress(self._facts[own[0]].id, 0) for own in self._all}
         self._replace(heads, {}, (), accept_loss)
 
-    @property
-    def _all(self) -> list[Partition]:
-        return self._inputs + self._internal
-
-    def _partitions(self, topics: list[str]) -> list[Partition]:
-        return [(topic, number) for topic in topics for number in range(self._facts[topic].partitions)]
-
     def _heads(self) -> dict[Partition, Progress]:
-        return dict(zip(self._all, Heads(self._client).read(map(self._topics.head_key, self._all)), strict=True))
+        return read_progress(self._topics, self._client, self._all)
 
     def _position(self) -> tuple[dict[Partition, int], dict[Partition, int]]:
         """How far each partition has been read, and where the internal ones end."""
@@ -129,20 +125,14 @@ class Recovery:
     def _replace(
         self, heads: dict[Partition, Progress], cutoffs: dict[int, int], parts: Iterable[Part], accept_loss: bool
     ) -> None:
-        firsts, ends = self._admin.first_offsets(self._inputs), self._admin.end_offsets(self._inputs)
-        for own in self._inputs:
-            head = heads[own]
-            if head.offset is not None and (
-                fault := lost_records(head, self._facts[own[0]].id, firsts[own], ends[own])
-            ):
+        for own, extent in find_extents(self._admin, self._inputs).items():
+            if loss := extent.loss(heads[own]):
                 if not accept_loss:
                     raise StateError(
-                        f"Partition {own[1]} of {own[0]} {fault}. Nothing was changed. To go on with what Kafka "
+                        f"Partition {own[1]} of {own[0]} {loss}. Nothing was changed. To go on with what Kafka "
                         "still has, add --accept-loss."
                     )
-                # If it was only cut short, what it still has is in the backup already.
-                head.offset = ends[own] if head.topic_id == self._facts[own[0]].id and head.offset > ends[own] else None
-                head.count("losses", 1)
+                extent.resume(heads[own])
         self._await_still(lambda: self._hold.take("restore"), caught_up=False)
         erased = self._keep_erasures(cutoffs)
         # What is in these will be sent again. Were it kept, a later replay would take both.

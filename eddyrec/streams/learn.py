@@ -5,7 +5,7 @@ import time
 import msgspec
 import numpy as np
 
-from eddyrec.config import Settings
+from eddyrec.config import DAY_S, Settings
 from eddyrec.models.arrays import ItemUpdates, Lessons, keys_of
 from eddyrec.models.commands import Erased
 from eddyrec.serving.versions import Serving
@@ -17,7 +17,7 @@ from eddyrec.state.connection import Redis
 from eddyrec.state.versions import RedisVersions
 from eddyrec.streams import wire
 from eddyrec.streams.backlog import Step
-from eddyrec.streams.stage import DAY_S, FencedStage, Output, sweep_pause_s
+from eddyrec.streams.stage import FencedStage, Output, sweep_pause_s
 from eddyrec.streams.topics import Admin, Partition
 
 _SWEEP_AGAIN_S = 5

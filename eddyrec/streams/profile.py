@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from eddyrec.config import Settings
+from eddyrec.config import DAY_S, Settings
 from eddyrec.models.arrays import IMPRESSION, Events, keys_of
 from eddyrec.models.bots import FULLY_HEARD
 from eddyrec.models.commands import Commands, Erased
@@ -19,7 +19,7 @@ from eddyrec.streams import probes, wire
 from eddyrec.streams.backlog import Step
 from eddyrec.streams.erasures import Erasures
 from eddyrec.streams.idle_users import idle_users
-from eddyrec.streams.stage import DAY_S, FencedStage, Output, sweep_pause_s
+from eddyrec.streams.stage import FencedStage, Output, sweep_pause_s
 from eddyrec.streams.topics import Admin, Partition, Record
 
 _SWEEP_SHARE = 0.1

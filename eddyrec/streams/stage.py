@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from eddyrec.config import Settings
+from eddyrec.config import DAY_S, Settings
 from eddyrec.errors import FencedError, StateError
 from eddyrec.models.arrays import Events, keys_of
 from eddyrec.models.commands import Command, Commands
@@ -21,13 +21,13 @@ from eddyrec.state.keys import Keys
 from eddyrec.state.shards import by_shard
 from eddyrec.streams import probes
 from eddyrec.streams.backlog import Step
+from eddyrec.streams.extents import Extent, find_extents
 from eddyrec.streams.topics import Admin, Partition, Record, Topics
 from eddyrec.streams.wire import Message, encode_parts
 
 log = logging.getLogger(__name__)
 
 HOLD_POLL_S = 0.25
-DAY_S = 86_400
 
 
 @dataclass
@@ -138,48 +138,29 @@ class FencedStage(Stage):
         if not partitions:
             return {}
         heads = {partition: self.store.claim(self.topics.head_key(partition)) for partition in partitions}
-        facts, firsts, ends = (
-            self.admin.describe(self.inputs),
-            self.admin.first_offsets(heads),
-            self.admin.end_offsets(heads),
-        )
-        for partition, head in heads.items():
-            topic, progress = partition[0], head.progress
-            if progress.offset is None:
-                # An input topic may well be older than we are, but no stage may miss what an earlier one sent.
-                if firsts[partition] and topic not in self.topics.inputs:
-                    raise StateError(
-                        f"Redis has no state for {topic}, and that topic no longer reaches back to its start. Run "
-                        "`eddyrec restore` with a backup, or `eddyrec rebuild`."
-                    )
-                progress.topic_id, progress.offset = facts[topic].id, firsts[partition]
-            fault = lost_records(progress, facts[topic].id, firsts[partition], ends[partition])
-            if fault and not self.settings.resume_after_loss:
-                raise StateError(
-                    f"Partition {partition[1]} of {topic} {fault}, so events may be lost. To go on with what Kafka "
-                    "still has, start once with EDDYREC_RESUME_AFTER_LOSS=true."
-                )
-            if fault:
-                log.warning("Partition %d of %s %s. Going on, as resume_after_loss is set.", partition[1], topic, fault)
-                if progress.topic_id == facts[topic].id and progress.offset > ends[partition]:
-                    progress.count("losses", 1)  # offsets will be used again, so they need a new source
-                    progress.offset = ends[partition]
-                else:
-                    progress.topic_id, progress.offset = facts[topic].id, firsts[partition]
+        for partition, extent in find_extents(self.admin, heads).items():
+            self._resume(partition, heads[partition].progress, extent)
         self.store.commit([(head, {}) for head in heads.values()])
         return heads
+
+    def _resume(self, partition: Partition, progress: Progress, extent: Extent) -> None:
+        topic, number = partition
+        # An input topic may well be older than we are, but no stage may miss what an earlier one sent.
+        if progress.offset is None and extent.first and topic not in self.topics.inputs:
+            raise StateError(
+                f"Redis has no state for {topic}, and that topic no longer reaches back to its start. Run "
+                "`eddyrec restore` with a backup, or `eddyrec rebuild`."
+            )
+        if loss := extent.loss(progress):
+            if not self.settings.resume_after_loss:
+                raise StateError(
+                    f"Partition {number} of {topic} {loss}, so events may be lost. To go on with what Kafka "
+                    "still has, start once with EDDYREC_RESUME_AFTER_LOSS=true."
+                )
+            log.warning("Partition %d of %s %s. Going on, as resume_after_loss is set.", number, topic, loss)
+        extent.resume(progress)
 
 
 def sweep_pause_s(idle_s: float) -> float:
     """The time before a worker first looks for what has expired, in which it can catch up, and between looks."""
     return min(idle_s / 8, DAY_S / 24)
-
-
-def lost_records(progress: Progress, topic_id: str, first: int, end: int) -> str | None:
-    """Why a partition that now holds these offsets cannot be read on from `progress`, if it cannot."""
-    offset = progress.offset or 0
-    if progress.topic_id != topic_id:
-        return "was deleted and created again"
-    if offset < first:
-        return f"no longer has the offsets {offset} to {first - 1}, which are still to be read"
-    return f"ends at offset {end}, but was read up to {offset}" if offset > end else None

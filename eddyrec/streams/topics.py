@@ -19,7 +19,7 @@ from kafka.errors import (
 )
 from kafka.protocol.consumer import IsolationLevel
 
-from eddyrec.config import Settings
+from eddyrec.config import DAY_S, Settings
 from eddyrec.errors import InputError, StateError, UnavailableError
 from eddyrec.state.keys import Keys
 from eddyrec.streams.login import known_brokers, open_admin
@@ -29,7 +29,7 @@ MAX_INTERNAL_RECORD_BYTES = 8_000_000
 BATCH_HEADER = "eddyrec-batch"
 INDEX_BITS = 20  # a position is a record's offset, then the index within the record
 _EVENT_PARTITIONS = 4
-_DAY_MS = 86_400_000
+_DAY_MS = 1000 * DAY_S
 _TIMEOUT_S = 20
 _PAUSE_S = 0.2
 _REPLICAS = 3

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 from eddyrec.client import Client
 from eddyrec.config import FieldNames
@@ -31,7 +31,7 @@ class Service:
     def __init__(self, client: Client) -> None:
         self.client = client
         self._used_at = self._followed_at = 0.0
-        self._stored, self._computed = Batcher(client.read_stored), Batcher(client.compute, self._follow)
+        self._stored, self._computed = Batcher(client.read_stored), Batcher(client.complete, self._follow)
         self._events = Batcher(self._publish)
         self._waiters = ThreadPoolExecutor(_WAITING_THREADS)
         self.monitor, self.traffic = Monitor(client.settings), Traffic()
@@ -44,10 +44,10 @@ class Service:
 
     async def answer(self, requests: Sequence[Request]) -> list[Listing]:
         stored = await self._stored(requests) if any(own.may_be_stored for own in requests) else [None] * len(requests)
-        if rest := [own for own, found in zip(requests, stored, strict=True) if found is None]:
-            self._used_at = time.monotonic()
-        computed = iter(await self._computed(rest) if rest else ())
-        return [next(computed) if found is None else found for found in stored]
+        if None not in stored:
+            return cast(list[Listing], stored)
+        self._used_at = time.monotonic()
+        return await self._computed(list(zip(requests, stored, strict=True)))
 
     async def publish(self, records: list[bytes]) -> Sent:
         """Returns once Kafka has all of these events. If any is bad, none is sent."""

@@ -23,13 +23,8 @@ from eddyrec.state.lists import Lists
 from eddyrec.streams import adapter
 from eddyrec.streams.producer import Producer
 from eddyrec.streams.topics import Admin, Topics
-from tests.deployments.setups import PASSWORD, USER, Brokers, Certificates, RedisNodes
+from tests.deployments.setups import PASSWORD, USER, Brokers, RedisNodes
 from tests.support import assert_same_state, eventually, items_of, messy
-
-
-@pytest.fixture(scope="module")
-def certificates(tmp_path_factory):
-    return Certificates(tmp_path_factory.mktemp("certificates"))
 
 
 @pytest.fixture(scope="module")

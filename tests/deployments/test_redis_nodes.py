@@ -23,14 +23,9 @@ from eddyrec.state.lease import Lease
 from eddyrec.state.lists import Lists, RankedList
 from eddyrec.state.versions import RedisVersions, Version
 from eddyrec.streams.heart import Heart
-from tests.deployments.setups import PASSWORD, Certificates, RedisNodes
+from tests.deployments.setups import PASSWORD, RedisNodes
 
 ODD_IDS = ["u", "{a}", "a}b", "{}", "{", "}{x}", "{shard0}", "日本語 {🙂"]
-
-
-@pytest.fixture(scope="module")
-def certificates(tmp_path_factory):
-    return Certificates(tmp_path_factory.mktemp("certificates"))
 
 
 @pytest.fixture(scope="module")

@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 
 from eddyrec.client import Client
+from eddyrec.config import DAY_S
 from eddyrec.listing import with_titles
 from eddyrec.models.symbolic.words import Level
 
 _TITLE_FIELDS = ("title", "name")
 _EVENTS, _WINDOWS, _FAVOURITES, _K = 50, 26, 3, 10
-_DAY_S = 86_400
 
 
 class Choice(msgspec.Struct):
@@ -76,7 +76,7 @@ def person(client: Client, user_id: str) -> Person:
     latest = kept["recent"][: -_EVENTS - 1 : -1]
     windows: dict[float, Counter[str]] = defaultdict(Counter)
     for row in [*reversed(kept["recent"]), *kept["windows"]]:
-        windows[row["ts"] - row["ts"] % (days * _DAY_S)][row["item"]] += row.get("events", 1)
+        windows[row["ts"] - row["ts"] % (days * DAY_S)][row["item"]] += row.get("events", 1)
     return Person(
         user=user_id,
         events=kept["events"],
