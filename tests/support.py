@@ -132,11 +132,11 @@ def consume(servers, topic, partition=0):
     consumer = Consumer(
         {"bootstrap.servers": servers, "group.id": "tests", "enable.auto.commit": False, "fetch.wait.max.ms": 10}
     )
-    end = consumer.get_watermark_offsets(TopicPartition(topic, partition), timeout=10)[1]
-    consumer.assign([TopicPartition(topic, partition, 0)])
+    first, end = consumer.get_watermark_offsets(TopicPartition(topic, partition), timeout=10)
+    consumer.assign([TopicPartition(topic, partition, first)])
     records = []
-    while len(records) < end:
-        records += consumer.consume(end - len(records), timeout=1)
+    while len(records) < end - first:
+        records += consumer.consume(end - first - len(records), timeout=1)
     consumer.close()
     return records
 
@@ -237,8 +237,8 @@ class Stepper:
         """Process `size()` records of each partition; None at the end."""
         step = {}
         for partition, offset in self.stage.own(set(self._records)).items():
-            if records := self._records[partition][offset : offset + size()]:
-                step[partition] = Chunk(offset, offset + len(records), records)
+            if records := [own for own in self._records[partition] if own.offset >= offset][: size()]:
+                step[partition] = Chunk(offset, records[-1].offset + 1, records)
         return self.stage.process(step) if step else None
 
     def send(self, output):

@@ -22,13 +22,13 @@ from eddyrec.recovery.dead_letters import replayed
 from eddyrec.state import snapshots
 from eddyrec.state.connection import Redis, fixed_settings, prepare
 from eddyrec.state.formats import check_version
-from eddyrec.state.heads import Progress, decode_progress
+from eddyrec.state.heads import Heads, Progress, decode_progress
 from eddyrec.state.hold import Hold
 from eddyrec.state.keys import Keys
 from eddyrec.state.lists import Lists
 from eddyrec.state.snapshots import Header, Part
 from eddyrec.state.users import PARTS
-from eddyrec.streams import wire
+from eddyrec.streams import epochs, wire
 from eddyrec.streams.erasures import Erasures
 from eddyrec.streams.extents import find_extents
 from eddyrec.streams.producer import Producer
@@ -49,8 +49,10 @@ class Recovery:
         admin.create(self._topics)
         self._facts = admin.describe(self._topics.layout)
         self._all = find_partitions(self._topics, admin)
-        self._inputs = [own for own in self._all if own[0] in self._topics.inputs]
-        self._internal = [own for own in self._all if own not in self._inputs]
+        self._inputs, self._internal = (
+            [own for own in self._all if own[0] in self._topics.inputs],
+            self._topics.internal,
+        )
 
     def back_up(self, path: Path) -> None:
         prepare(self._client, self._settings)
@@ -134,13 +136,26 @@ class Recovery:
                     )
                 extent.resume(heads[own])
         self._await_still(lambda: self._hold.take("restore"), caught_up=False)
-        erased = self._keep_erasures(cutoffs)
+        erased, epoch = self._keep_erasures(cutoffs), epochs.after([*heads.values(), *self._heads().values()])
         # What is in these will be sent again. Were it kept, a later replay would take both.
         for own, end in self._admin.empty(self._internal).items():
-            heads[own].topic_id, heads[own].offset = self._facts[own[0]].id, end
+            heads[own].topic_id, heads[own].offset, heads[own].epoch = self._facts[own[0]].id, end, epoch
         for own, positions in replayed(self._admin, self._topics).items():
             if own in heads:
                 heads[own].note = np.array(sorted(positions), "<i8").tobytes()
+        self._clear()
+        prepare(self._client, self._settings)
+        if accept_loss and erased:  # the records of their erasure may be among the lost
+            parts = map(partial(self._without, erased), parts)
+            record = Record(self._topics.lessons, 0, wire.encode(Erased(np.array(list(erased)))))
+            with closing(Producer(self._settings)) as producer:
+                producer.send([epochs.stamped(record, epoch)])
+        snapshots.load_parts(self._client, self._keys, parts)
+        for own in self._internal + self._inputs:  # a sender that finds its own head also finds the epoch
+            Heads(self._client).replace(self._topics.head_key(own), heads[own])
+        self._hold.lift()
+
+    def _clear(self) -> None:
         # Heads go first, which fences whoever has not let go.
         for own in self._all:
             self._client.unlink(self._topics.head_key(own))
@@ -151,15 +166,6 @@ class Recovery:
             for key in some:
                 pipeline.unlink(key)
             pipeline.execute()
-        prepare(self._client, self._settings)
-        if accept_loss and erased:  # the records of their erasure may be among the lost
-            parts = map(partial(self._without, erased), parts)
-            with closing(Producer(self._settings)) as producer:
-                producer.send([Record(self._topics.lessons, 0, wire.encode(Erased(np.array(list(erased)))))])
-        snapshots.load_parts(self._client, self._keys, parts)
-        for own, head in heads.items():
-            self._client.hset(self._topics.head_key(own), "progress", msgspec.msgpack.encode(head))
-        self._hold.lift()
 
     def _without(self, erased: set[int], part: Part) -> Part:
         if part.key.rpartition(":")[2] in PARTS:

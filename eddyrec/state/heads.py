@@ -89,6 +89,7 @@ class Progress(msgspec.Struct):
     marks: dict[int, int] = {}
     counts: dict[str, int] = {}
     note: bytes = b""  # the stage's own
+    epoch: int = 0  # of an internal topic: the latest restore or rebuild, before which all that was made is void
 
     def __post_init__(self) -> None:
         self.marks = Marks(self.marks)
@@ -186,6 +187,10 @@ class Heads:
         for key in keys:
             pipeline.hget(key, "progress")
         return [decode_progress(stored) for stored in pipeline.execute()]
+
+    def replace(self, key: str, progress: Progress) -> None:
+        """Set a partition's progress from outside. Whoever has claimed it is fenced."""
+        self._client.pipeline().delete(key).hset(key, "progress", msgspec.msgpack.encode(progress)).execute()
 
     def read_learning(self, keys: Keys, shards: int) -> tuple[int, Progress]:
         """How many events are in users' state, and the learner's progress."""

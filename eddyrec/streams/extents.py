@@ -13,7 +13,7 @@ class Extent(NamedTuple):
     end: int
 
     def loss(self, progress: Progress) -> str | None:
-        """Why the partition cannot be read on from `progress`, if it cannot. One that was never read has lost nothing."""
+        """Why the partition cannot be read on from `progress`, if it cannot."""
         if progress.offset is None:
             return None
         if progress.topic_id != self.topic_id:

@@ -53,7 +53,7 @@ class Learn(FencedStage):
             self._measure()
         return offsets
 
-    def process(self, step: Step) -> Output:
+    def apply(self, step: Step) -> Output:
         ((partition, chunk),) = step.items()
         head, ensemble = self.heads[partition], self._model.ensemble
         ensemble.memory.fitted = self._serving.fitted

@@ -48,7 +48,7 @@ class Profile(FencedStage):
             self._erasures.follow()
         return offsets
 
-    def process(self, step: Step) -> Output:
+    def apply(self, step: Step) -> Output:
         """Events before a command are absorbed before it. So what it sends on is the same however steps are cut."""
         self.advance(step)
         heads = {partition[1]: self.heads[partition] for partition in step}

@@ -85,7 +85,7 @@ class Route(FencedStage):
         """An item is hidden at once, however far behind the events are."""
         return {self.topics.items}
 
-    def process(self, step: Step) -> Output:
+    def apply(self, step: Step) -> Output:
         output, self._writes = Output(), {}
         readers = {self.topics.items: ("items_", self._items), self.topics.users: ("users_", self._users)}
         # After a rebuild, a head's note has the positions of dead letters that were sent again.

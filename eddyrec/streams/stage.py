@@ -19,7 +19,7 @@ from eddyrec.state.heads import Head, Heads, Progress, Writes
 from eddyrec.state.hold import Hold
 from eddyrec.state.keys import Keys
 from eddyrec.state.shards import by_shard
-from eddyrec.streams import probes
+from eddyrec.streams import epochs, probes
 from eddyrec.streams.backlog import Step
 from eddyrec.streams.extents import Extent, find_extents
 from eddyrec.streams.topics import Admin, Partition, Record, Topics
@@ -109,11 +109,22 @@ class FencedStage(Stage):
     def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
         super().__init__(settings, client, admin)
         self.heads: dict[Partition, Head] = {}
+        self._epoch = 0
+
+    @abstractmethod
+    def apply(self, step: Step) -> Output:
+        """`process`, for the records that a restore has not made void."""
+
+    def process(self, step: Step) -> Output:
+        output = self.apply({own: epochs.current(chunk, self.heads[own].progress.epoch) for own, chunk in step.items()})
+        fed = (self.topics.by_user, self.topics.lessons)
+        output.records = [epochs.stamped(own, self._epoch) if own.topic in fed else own for own in output.records]
+        return output
 
     def own(self, partitions: set[Partition]) -> dict[Partition, int]:
         if (partitions := self.allowed(partitions, self.heads)) != self.heads.keys():
             kept = {partition: head for partition, head in self.heads.items() if partition in partitions}
-            self.heads = kept | self._claim(partitions - kept.keys())
+            self.heads = kept | self._claim(partitions - kept.keys(), kept.values())
         return {partition: head.progress.offset or 0 for partition, head in self.heads.items()}
 
     def check(self) -> None:
@@ -134,13 +145,17 @@ class FencedStage(Stage):
         for partition, chunk in step.items():
             self.heads[partition].progress.offset = chunk.end
 
-    def _claim(self, partitions: set[Partition]) -> dict[Partition, Head]:
+    def _claim(self, partitions: set[Partition], kept: Collection[Head]) -> dict[Partition, Head]:
         if not partitions:
             return {}
         heads = {partition: self.store.claim(self.topics.head_key(partition)) for partition in partitions}
         for partition, extent in find_extents(self.admin, heads).items():
             self._resume(partition, heads[partition].progress, extent)
+        epoch = epochs.latest(self.store.read(map(self.topics.head_key, self.topics.internal)))
+        # It is ours only if every head is still ours after it was read.
+        self.store.check(list(kept))
         self.store.commit([(head, {}) for head in heads.values()])
+        self._epoch = epoch
         return heads
 
     def _resume(self, partition: Partition, progress: Progress, extent: Extent) -> None:

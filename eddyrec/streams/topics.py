@@ -69,6 +69,8 @@ class Topics:
             self.lessons: (1, internal),
             self.changed: (settings.shards, internal | {"retention.ms": _DAY_MS // 24, "segment.ms": _DAY_MS // 24}),
         }
+        # The partitions through which one stage feeds the next.
+        self.internal = [*((self.by_user, shard) for shard in range(settings.shards)), (self.lessons, 0)]
         self._keys = Keys(settings.prefix)
 
     def head_key(self, partition: Partition) -> str:

@@ -2,15 +2,20 @@
 
 import json
 import time
+from contextlib import closing
 
 import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from eddyrec.errors import InputError, StateError
+from eddyrec import Client
+from eddyrec.errors import FencedError, InputError, StateError
 from eddyrec.state.hold import Hold
 from eddyrec.state.keys import Keys
-from tests.support import assert_same_state, command, eventually, messy, publish, working
+from eddyrec.streams.topics import Admin
+from eddyrec.worker import STAGES
+from tests.streams.chaos import assert_counts
+from tests.support import Stepper, as_json, assert_same_state, command, eventually, messy, publish, working
 
 LOG = messy(3000).drop_duplicates("id")
 
@@ -127,3 +132,41 @@ def test_a_rebuild_keeps_users_of_one_device_apart_and_counts_a_replayed_letter_
     assert histories() == [["1", "2"], ["3"], ["3"], ["1"]]
     system.rebuild(accept_loss=True)
     assert histories() == [["1", "2"], ["3"], ["3"], ["1"]]
+
+
+@pytest.mark.parametrize("role", ["route", "profile"])
+def test_a_worker_that_was_frozen_through_a_rebuild_hides_no_event(new_settings, redis, role):
+    settings, log = new_settings(shards=1, model={"models": ["splitting"]}), LOG[:400]
+    with closing(Admin(settings)) as admin, Client(settings=settings) as client:
+
+        def finish(name):
+            stepper = Stepper(STAGES[name], settings, redis, admin)
+            while output := stepper.step(lambda: 50):
+                stepper.send(output)
+                stepper.commit(output)
+            return stepper.stage
+
+        admin.create(client.topics)
+        publish(settings.kafka, client.topics.events, as_json(log), key=lambda _: "one partition")
+        if role == "profile":
+            finish("route")
+        frozen = Stepper(STAGES[role], settings, redis, admin)
+        frozen.commit(frozen.step(lambda: 200 if role == "route" else 4))
+        late = frozen.step(lambda: 1000)
+        client.rebuild()
+        frozen.send(late)
+        with pytest.raises(FencedError):
+            frozen.commit(late)
+        learner = [finish(name) for name in ("route", "profile", "learn")][-1]
+        eventually(lambda: learner.tick() and not client.status().lag_events)
+        assert_counts(client.status(), log, rejected=0)
+
+
+def test_a_claim_from_before_a_rebuild_cannot_be_joined_by_a_new_one(new_settings, redis):
+    settings = new_settings()
+    with closing(Admin(settings)) as admin, Client(settings=settings) as client:
+        admin.create(client.topics)
+        (route := STAGES["route"](settings, redis, admin)).own({(client.topics.events, 0)})
+        client.rebuild()
+        with pytest.raises(FencedError):
+            route.own({(client.topics.events, 0), (client.topics.events, 1)})
