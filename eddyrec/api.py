@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 import msgspec
 
-from eddyrec.inputs.requests import Request, Rules, identifier, request_of
+from eddyrec.inputs.requests import Request, Rules, identifier, identifiers, request_of
 from eddyrec.listing import ClickThrough, Listing
 
 Id = str | int
@@ -57,14 +57,14 @@ class Api(ABC):
         self, user: Id, k: int = 10, context: Context = None, now: Time | None = None, **rules: Unpack[Rules]
     ) -> Listing:
         """The best `k` items that `user` has no event on. An unknown user gets what is trending."""
-        return self.recommend_many([user], k, context, now, **rules)[0]
+        return self.recommend_many([identifier("user", user)], k, context, now, **rules)[0]
 
     def recommend_many(
         self, users: Iterable[Id], k: int = 10, context: Context = None, now: Time | None = None, **rules: Unpack[Rules]
     ) -> list[Listing]:
         """`recommend` for each of `users`, several times faster than one by one."""
         request = request_of("user", k, user="any", context=context, now=now, **rules)
-        return self.answer([msgspec.structs.replace(request, user=identifier("user", user)) for user in users])
+        return self.answer([msgspec.structs.replace(request, user=user) for user in identifiers("users", users)])
 
     def recommend_for_session(
         self, items: Iterable[Id], k: int = 10, context: Context = None, user: Id | None = None, **rules: Unpack[Rules]
