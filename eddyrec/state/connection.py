@@ -1,6 +1,7 @@
 """Connects to Redis, and checks that it is fit to hold state."""
 
 import logging
+import re
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,6 +17,9 @@ from eddyrec.state.formats import VERSIONS, check_version
 from eddyrec.state.keys import Keys
 
 log = logging.getLogger(__name__)
+
+_OLDEST = (6, 2)  # for SMISMEMBER
+_CONNECTIONS = 10_000  # one for each thread that is asking; past its default of 100, redis-py fails rather than waits
 
 Redis = Any  # redis-py's annotations mix its blocking and awaitable clients
 
@@ -54,18 +58,28 @@ def _seeds(url: str) -> dict[str, str]:
 
 def _open(url: str) -> Redis:
     options: dict[str, Any] = {"socket_timeout": 30, "socket_connect_timeout": 5, "protocol": 2}
+    options["max_connections"] = _CONNECTIONS
     if url.startswith("rediss:"):
         # The URL's own options win. Without any password for a key, OpenSSL would ask for one on the terminal.
         options |= {"ssl_check_hostname": True, "ssl_password": ""}
     client = redis.Redis.from_url(url, retry=Retry(ExponentialBackoff(cap=1, base=0.05), retries=4), **options)
     try:
         greeting = client.execute_command("HELLO")  # which, unlike INFO, no ACL can forbid
-    except redis.ResponseError:  # a proxy
+    except redis.ResponseError:  # a proxy, or a server that is too old for HELLO with no arguments
         greeting = [client.ping()]
+        _refuse_old(client)
     if b"cluster" not in (greeting.values() if isinstance(greeting, dict) else greeting):
         return client
     client.close()
     return Cluster(url=url, retry=Retry(NoBackoff(), retries=0), **options)  # it has its own patience
+
+
+def _refuse_old(client: Redis) -> None:
+    with suppress(redis.ResponseError):  # a proxy may not say
+        version = str(client.info("server").get("redis_version", ""))
+        if (numbers := tuple(map(int, re.findall(r"\d+", version)))) and numbers < _OLDEST:
+            client.close()
+            raise StateError(f"This Redis is version {version}. eddyrec needs {_OLDEST[0]}.{_OLDEST[1]} or later.")
 
 
 def fixed_settings(settings: Settings) -> dict[str, int]:

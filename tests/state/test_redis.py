@@ -1,10 +1,11 @@
 import json
+from contextlib import closing
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from redis import ResponseError
+from redis import Redis, ResponseError
 
 from eddyrec import ModelConfig
 from eddyrec.errors import FencedError, StateError, UnavailableError
@@ -167,3 +168,29 @@ def test_a_refused_login_does_not_show_the_password(servers):
     with pytest.raises(UnavailableError, match="Cannot use Redis") as caught:
         connect(servers.redis.replace("//", "//nobody:hunter2@"))
     assert "hunter2" not in str(caught.value)
+
+
+def test_more_than_a_hundred_threads_can_ask_at_once(servers):
+    with closing(connect(servers.redis)) as client:
+        connections = [client.connection_pool.get_connection() for _ in range(150)]
+        assert len(set(connections)) == 150
+        assert client.ping()
+
+
+@pytest.mark.parametrize(("version", "refused"), [("5.0.14", True), ("6.0.20", True), ("6.2.0", False), (None, False)])
+def test_an_old_redis_is_refused_and_a_proxy_is_not(servers, monkeypatch, version, refused):
+    """Neither answers a plain HELLO."""
+
+    def answer(client, name, *arguments, **options):
+        if name == "HELLO" or (name == "INFO" and not version):
+            raise ResponseError("unknown command")
+        return {"redis_version": version} if name == "INFO" else execute(client, name, *arguments, **options)
+
+    execute = Redis.execute_command
+    monkeypatch.setattr(Redis, "execute_command", answer)
+    if refused:
+        with pytest.raises(StateError, match=f"version {version}. eddyrec needs 6.2 or later"):
+            connect(servers.redis)
+    else:
+        with closing(connect(servers.redis)) as client:
+            assert client.ping()
