@@ -75,6 +75,8 @@ def _counts(status: Status) -> Iterator[Metric]:
     yield _counter("events_dropped", "Valid events that were left out on purpose.", "reason", dropped)
     dead = {"event": status.events_rejected, "item": status.items_rejected, "user": status.users_rejected}
     yield _counter("dead_letters", "Refused records.", "kind", dead)
+    expired = {"user": status.users_expired, "item": status.items_expired}
+    yield _counter("expired", "Users and items that were dropped for being idle.", "kind", expired)
     yield _gauge("users", "Users with state.", "", {(): status.users})
     yield _gauge("items", "Items in the item model.", "", {(): status.items})
     yield _gauge("lists_pending", "Users whose list is behind them, or the item model.", "", {(): status.lists_pending})

@@ -88,6 +88,7 @@ class Learn(FencedStage):
         pause_s = sweep_pause_s(min(self._item_idle_s, self._user_idle_s))
         if self.heads and time.monotonic() > self._swept_at + pause_s:
             retired = expiry.expire(self._model.ensemble, time.time(), self._item_idle_s, self._user_idle_s)
+            self.heads[self.topics.lessons, 0].progress.count("retired", retired)
             self._unsaved |= bool(retired)
             self._swept_at = time.monotonic() - (pause_s - _SWEEP_AGAIN_S) * (retired == expiry.MAX_RETIRED)
         if self.heads and self._unsaved:

@@ -25,6 +25,8 @@ class Status(msgspec.Struct):
     lag_by_stage: dict[str, int]
     items_rejected: int
     users_rejected: int
+    users_expired: int  # idle users, and visitors' links to them
+    items_expired: int
     users: int
     items: int
     lists_pending: int  # users whose list is behind their latest event, or far behind the item model
@@ -99,6 +101,8 @@ def status_of(
         lag_by_stage=lag,
         items_rejected=counts["items_rejected"],
         users_rejected=counts["users_rejected"],
+        users_expired=counts["expired"],
+        items_expired=counts["retired"],
         users=sum(own.users for own in lists),
         items=counts["items"],
         lists_pending=sum(own.users if own.outgrown(counts["learned"]) else own.dirty for own in lists),

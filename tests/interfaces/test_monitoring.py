@@ -68,6 +68,7 @@ def test_metrics_agree_with_status_and_are_what_the_rules_and_grafana_ask_for(ht
         ),
     )
     assert scrape("users") == status.users
+    assert scrape.values("expired_total") == [status.users_expired, status.items_expired]
     assert scrape("quality_ndcg", model="ranker") == status.quality["ndcg"]["ranker"] > 0
     assert min(scrape.values("worker_memory_bytes")) > 10**7 < 100 * scrape("redis_memory_bytes")
     route = "/v1/users/{user}/recommendations"

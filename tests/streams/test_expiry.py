@@ -27,11 +27,16 @@ def test_what_is_idle_since_its_arrival_expires_and_what_is_in_use_stays(new_set
         )
         client.add_items([{"item": "a2", "deleted": True}])
         client.add_users([{"user": "busy", "visitor": "cookie"}, {"user": "u1", "visitor": "lost", "age": 3}])
-        client.learn(tribes(users=40, rated=True), wait=True)  # a log from years ago
+        client.learn(log := tribes(users=40, rated=True), wait=True)  # a log from years ago
         assert (client.status().users, client.export_user("u0")["events"]) == (40, 12)
         eventually(only_the_busy_are_left, 60)
         eventually(lambda: only_the_busy_are_left() and names("accounts") == {"busy", "cookie"})
         assert (names("users"), names("links")) == ({"busy"}, {"cookie"})
+        # The visitor "lost" goes with the 40 users.
+        assert (client.status().users_expired, client.status().items_expired) == (
+            41,
+            len(set(log["item"]) | {"a1", "a2"}),
+        )
         assert redis.smembers(keys.hidden) == {b"draft"}
         assert set(redis.hkeys(keys.catalogue("records"))) == {b"stock", b"draft"}
         eventually(
