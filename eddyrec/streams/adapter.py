@@ -16,10 +16,16 @@ from typing import Any
 
 import faust
 from aiokafka import AIOKafkaProducer, ConsumerRecord, TopicPartition
-from aiokafka.errors import KafkaError, NoOffsetForPartitionError
+from aiokafka.errors import (
+    GroupAuthorizationFailedError,
+    InconsistentGroupProtocolError,
+    InvalidSessionTimeoutError,
+    KafkaError,
+    NoOffsetForPartitionError,
+)
 from faust.transport.drivers import aiokafka as driver
 
-from eddyrec.errors import FencedError, UnavailableError
+from eddyrec.errors import FencedError, InputError, UnavailableError
 from eddyrec.streams.backlog import Backlog, Chunk, Step
 from eddyrec.streams.heart import Heart
 from eddyrec.streams.stage import Output, Stage
@@ -35,6 +41,12 @@ _FETCH_WAIT_S = 0.25
 _GATHERED_BYTES = 200_000
 _CHECK_S = 1.0
 _STALL_S = 120
+# aiokafka would try to join for ever.
+_REFUSALS = {
+    GroupAuthorizationFailedError: "Allow Read on that group.",
+    InvalidSessionTimeoutError: f"The brokers' group.min.session.timeout.ms must be at most {_SESSION_TIMEOUT_S}000.",
+    InconsistentGroupProtocolError: "Another program is in a group of that name. Choose another prefix.",
+}
 
 
 class Runner:
@@ -190,8 +202,11 @@ class _Consumer(driver.Consumer):
     def _new_consumer_thread(self) -> Any:
         return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
 
-    async def housekeep(self, offsets: Mapping[Partition, int]) -> None:
-        """In the consumer's thread: tell Kafka's lag tools where we are, and wake a coordinator parked by an error."""
+    async def housekeep(self, offsets: Mapping[Partition, int]) -> bool:
+        """In the consumer's thread: wake a coordinator parked by an error, and tell Kafka's lag tools where we are.
+
+        Returns whether they were told.
+        """
         consumer = self._thread._consumer
         try:
             consumer._coordinator.check_errors()
@@ -199,7 +214,11 @@ class _Consumer(driver.Consumer):
                 async with asyncio.timeout(_SESSION_TIMEOUT_S):
                     await consumer.commit({TopicPartition(*partition): offset for partition, offset in offsets.items()})
         except (KafkaError, TimeoutError) as error:
+            if advice := _REFUSALS.get(type(error)):
+                raise InputError(f"Kafka refuses the consumer group {self.app.conf.id}. {advice}") from error
             log.debug("Could not report offsets to Kafka: %r", error)
+            return False
+        return True
 
     async def leave(self) -> None:
         """Leave the group, so that others need not wait for the session to time out."""
@@ -246,6 +265,9 @@ class _App(faust.App):
 
     def _create_directories(self) -> None:
         """There are no tables to keep on disk."""
+
+    async def on_started(self) -> None:
+        """Faust would wait here for the group to be joined, which an error can put off for ever. `_watch` waits."""
 
 
 def _credentials(options: Mapping[str, Any]) -> Any:
@@ -326,7 +348,8 @@ async def _watch(app: Any, runner: Runner, on_ready: Callable[[], object]) -> No
         async with runner.lock, runner.guarded():
             if not app.rebalancing and consumer.partitions() == runner.offsets.keys():
                 runner.stage.check()
-        moved, reported = dict(runner.offsets.items() - reported.items()), dict(runner.offsets)
-        await consumer._thread.call_thread(consumer.housekeep, moved)
+        offsets = dict(runner.offsets)
+        if await consumer._thread.call_thread(consumer.housekeep, dict(offsets.items() - reported.items())):
+            reported = offsets
         await asyncio.sleep(_CHECK_S)
     raise app.crash_reason or UnavailableError("Faust stopped.")

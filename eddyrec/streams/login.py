@@ -1,11 +1,11 @@
-"""The first connection to Kafka, and why it failed. Every use of kafka-python's inner classes is in this module.
+"""Connecting to Kafka, and why it failed. Every use of kafka-python's inner classes is in this module.
 
 Left alone, kafka-python tries a wrong password until its time is up, reports only the timeout, and leaves a thread.
 """
 
 from typing import Any
 
-from kafka import KafkaAdminClient
+from kafka import KafkaAdminClient, KafkaProducer
 from kafka.errors import (
     IllegalSaslStateError,
     KafkaError,
@@ -16,11 +16,13 @@ from kafka.errors import (
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
+from kafka.protocol.api_key import ApiKey
 
 from eddyrec.config import Settings
 from eddyrec.errors import UnavailableError
 
 _BOOTSTRAP_MS = 5000
+_METADATA_WITH_IDS = 10  # a version of that request
 
 
 def _refusal(error: Exception) -> str | None:
@@ -62,9 +64,25 @@ class _Connections(KafkaConnectionManager):
         return transport
 
 
+def client_options(settings: Settings) -> dict[str, Any]:
+    """What every client of kafka-python is made with. Its default leaves a broker that is back untried for 30 s."""
+    return settings.kafka_options() | {"reconnect_backoff_max_ms": 1000}
+
+
 def known_brokers(admin: KafkaAdminClient) -> int:
     """How many were up when it last heard. This sends nothing."""
     return len(admin._manager.cluster.brokers())
+
+
+def has_topic_ids(admin: KafkaAdminClient) -> bool:
+    """They came with Kafka 2.8. The public `api_versions` fails on a broker that is newer than kafka-python."""
+    return bool(admin._manager.broker_version_data.api_versions[ApiKey.Metadata][1] >= _METADATA_WITH_IDS)
+
+
+def close_producer(producer: KafkaProducer, timeout_s: float) -> None:
+    """Give up what is still pending. With that, `close` alone raises, and leaves a thread that goes on sending."""
+    producer._sender.force_close()
+    producer.close(timeout_s)
 
 
 def open_admin(settings: Settings, timeout_s: float) -> KafkaAdminClient:
@@ -75,7 +93,7 @@ def open_admin(settings: Settings, timeout_s: float) -> KafkaAdminClient:
         made.append((selector := NetworkSelector(**options), _Connections(selector, **options)))
         return KafkaNetClient(*made[0], **options)
 
-    options = settings.kafka_options() | {"bootstrap_timeout_ms": _BOOTSTRAP_MS, "request_timeout_ms": 1000 * timeout_s}
+    options = client_options(settings) | {"bootstrap_timeout_ms": _BOOTSTRAP_MS, "request_timeout_ms": 1000 * timeout_s}
     try:
         return KafkaAdminClient(**options, kafka_client=make)
     except (KafkaError, OSError, ValueError) as error:

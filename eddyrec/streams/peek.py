@@ -33,7 +33,7 @@ class Peeker:
 
     def _read(self, wanted: dict[Any, tuple[Partition, int]]) -> None:
         self._consumer = consumer = self._consumer or self._admin.consumer(
-            max_partition_fetch_bytes=_FETCH_BYTES, auto_offset_reset="earliest", check_crcs=False
+            max_partition_fetch_bytes=_FETCH_BYTES, check_crcs=False
         )
         consumer.assign(list(wanted))
         consumer.resume(*wanted)

@@ -1,6 +1,7 @@
 """Publishes events and items, many to a record."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaProducer
@@ -8,10 +9,13 @@ from kafka.errors import KafkaError
 
 from eddyrec.config import Settings
 from eddyrec.errors import UnavailableError
+from eddyrec.streams.login import client_options, close_producer
 from eddyrec.streams.topics import BATCH_HEADER, Partition, Record
 
 _RECORD_BYTES = 250_000
 _RECORDS_IN_FLIGHT = 16
+# Two tries at a broker that hangs. kafka-python's own limit does not run while it waits for a producer id.
+_DELIVERY_S = 65
 
 
 class Producer:
@@ -19,17 +23,20 @@ class Producer:
 
     def __init__(self, settings: Settings, transactional_id: str | None = None) -> None:
         self._producer = KafkaProducer(
-            **settings.kafka_options(),
+            **client_options(settings),
             transactional_id=transactional_id,
             allow_auto_create_topics=False,
             metrics_enabled=False,
             max_block_ms=20_000,
+            delivery_timeout_ms=1000 * _DELIVERY_S,
         )
         if transactional_id:
             self._producer.init_transactions()
 
     def close(self) -> None:
-        self._producer.close(timeout=5)
+        """Whoever sent a record that is still pending has had an error for it."""
+        with suppress(KafkaError):
+            close_producer(self._producer, timeout_s=5)
 
     def send(self, records: Iterable[Record]) -> None:
         pending = [
@@ -37,7 +44,7 @@ class Producer:
             for own in records
         ]
         for sent in pending:
-            sent.get()
+            sent.get(_DELIVERY_S)
 
     def send_together(self, records: Sequence[Record]) -> None:
         """All or none. This needs a `transactional_id`, which also fences any earlier producer that had it."""
@@ -60,7 +67,7 @@ class Producer:
         def settle(room: int) -> None:
             while len(in_flight) > room:
                 sent, count = in_flight.pop(0)
-                place = sent.get()
+                place = sent.get(_DELIVERY_S)
                 ends[topic, place.partition] = place.offset + 1
                 on_progress(count)
 

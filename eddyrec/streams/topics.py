@@ -2,13 +2,13 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from kafka import KafkaConsumer, TopicPartition
-from kafka.admin import OffsetSpec
+from kafka.admin import ConfigResource, OffsetSpec
 from kafka.errors import (
     InvalidTopicError,
     NoError,
@@ -22,7 +22,7 @@ from kafka.protocol.consumer import IsolationLevel
 from eddyrec.config import DAY_S, Settings
 from eddyrec.errors import InputError, StateError, UnavailableError
 from eddyrec.state.keys import Keys
-from eddyrec.streams.login import known_brokers, open_admin
+from eddyrec.streams.login import client_options, has_topic_ids, known_brokers, open_admin
 
 MAX_INTERNAL_RECORD_BYTES = 8_000_000
 # A record with this header holds JSON Lines. Its value is empty, or "<file digest>:<number of the first line>".
@@ -33,9 +33,11 @@ _DAY_MS = 1000 * DAY_S
 _TIMEOUT_S = 20
 _PAUSE_S = 0.2
 _REPLICAS = 3
-_IN_SYNC = "min.insync.replicas"
+_IN_SYNC, _UNCLEAN = "min.insync.replicas", "unclean.leader.election.enable"
+_POLICY, _RECORD_BYTES = "cleanup.policy", "max.message.bytes"
 
 Partition = tuple[str, int]
+Layout = dict[str, tuple[int, dict[str, Any]]]  # for each topic, its partitions and settings
 T = TypeVar("T")
 
 logging.getLogger("kafka").addHandler(logging.NullHandler())
@@ -50,6 +52,12 @@ class Record(NamedTuple):
     ts_ms: int | None = None  # now, unless given
 
 
+def _kept(retention_ms: int) -> dict[str, Any]:
+    """None of this is left to the brokers' defaults. Only whole segments are deleted, so they have to be short."""
+    segments = {"segment.ms": min(retention_ms, _DAY_MS)} if retention_ms > 0 else {}
+    return {_POLICY: "delete", "retention.ms": retention_ms, "retention.bytes": -1} | segments
+
+
 class Topics:
     def __init__(self, settings: Settings) -> None:
         self.events, self.items, self.users, self.dead, self.by_user, self.lessons, self.changed, self.erased = (
@@ -57,21 +65,46 @@ class Topics:
             for name in ("events", "items", "users", "dead", "by-user", "lessons", "changed", "erased")
         )
         self.inputs = list(dict.fromkeys([self.events, *settings.topics, self.items, self.users]))
-        internal: dict[str, Any] = {"retention.ms": 7 * _DAY_MS, "max.message.bytes": MAX_INTERNAL_RECORD_BYTES}
-        inputs: tuple[int, dict[str, Any]] = (_EVENT_PARTITIONS, {"retention.ms": 30 * _DAY_MS})
-        self.layout: dict[str, tuple[int, dict[str, Any]]] = dict.fromkeys(self.inputs, inputs) | {
-            self.items: (1, {"retention.ms": -1}),
-            self.users: (1, inputs[1]),
-            self.erased: (1, {"cleanup.policy": "compact"}),
+        if own := [
+            name for name in self.inputs if name in (self.dead, self.by_user, self.lessons, self.changed, self.erased)
+        ]:
+            raise InputError(f"The topic {own[0]} is eddyrec's own, and holds no events. Take it out of `topics`.")
+        large = {_RECORD_BYTES: MAX_INTERNAL_RECORD_BYTES}
+        self.layout: Layout = {name: (_EVENT_PARTITIONS, _kept(30 * _DAY_MS)) for name in self.inputs} | {
+            self.items: (1, _kept(-1)),
+            self.users: (1, _kept(30 * _DAY_MS)),
+            self.erased: (1, {_POLICY: "compact"}),
             # Dead letters are keyed by their origin, so compaction removes those sent twice around a crash.
-            self.dead: (1, internal | {"retention.ms": 30 * _DAY_MS, "cleanup.policy": "compact,delete"}),
-            self.by_user: (settings.shards, internal),
-            self.lessons: (1, internal),
-            self.changed: (settings.shards, internal | {"retention.ms": _DAY_MS // 24, "segment.ms": _DAY_MS // 24}),
+            self.dead: (1, _kept(30 * _DAY_MS) | large | {_POLICY: "compact,delete"}),
+            self.by_user: (settings.shards, _kept(7 * _DAY_MS) | large),
+            self.lessons: (1, _kept(7 * _DAY_MS) | large),
+            self.changed: (settings.shards, _kept(_DAY_MS // 24) | large),
         }
         # The partitions through which one stage feeds the next.
         self.internal = [*((self.by_user, shard) for shard in range(settings.shards)), (self.lessons, 0)]
         self._keys = Keys(settings.prefix)
+
+    def fault(self, name: str, partitions: int, configs: Mapping[str, str]) -> str | None:
+        """Why a topic that exists cannot be used, and what to do. `configs` may be empty."""
+        wanted, policy = self.layout[name][0], configs.get(_POLICY, "")
+        if name in (self.by_user, self.changed) and partitions != wanted:
+            return (
+                f"has {partitions} partitions, but the settings need {wanted}. "
+                "Set `shards` as it was at first, or start afresh under another prefix."
+            )
+        if name in (self.items, self.lessons, self.erased) and partitions != 1:
+            return "must have one partition, since its order counts. Create it again."
+        if name == self.erased and "delete" in policy:
+            return f"may drop old records, and erased users could come back. Set its {_POLICY} to compact."
+        if (
+            name in (self.events, self.items, self.users, self.by_user, self.lessons, self.changed)
+            and "compact" in policy
+        ):
+            return f"is compacted, which would drop records that count. Set its {_POLICY} to delete."
+        most = int(configs.get(_RECORD_BYTES, MAX_INTERNAL_RECORD_BYTES))
+        if name in (self.by_user, self.lessons, self.dead) and most < MAX_INTERNAL_RECORD_BYTES:
+            return f"takes records of up to {most:,} bytes. Set its {_RECORD_BYTES} to {MAX_INTERNAL_RECORD_BYTES}."
+        return None
 
     def head_key(self, partition: Partition) -> str:
         """Where the stage that reads a partition keeps its progress."""
@@ -91,6 +124,9 @@ class Admin:
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._client = settings, open_admin(settings, _TIMEOUT_S)
+        if not has_topic_ids(self._client):
+            self.close()
+            raise self._too_old()
         self._several = known_brokers(self._client) > 1
 
     def close(self) -> None:
@@ -106,21 +142,32 @@ class Admin:
         }
 
     def create(self, topics: Topics) -> None:
-        """Create the topics that are missing, so that they outlive a broker if there are several."""
+        """Create the topics that are missing, so that they outlive a broker if there are several. Refuse unfit ones."""
         existing = self.describe(topics.layout)
+        configs = self._configs(existing)
         for name, facts in existing.items():
-            if name in (topics.by_user, topics.changed) and facts.partitions != (wanted := topics.layout[name][0]):
-                raise StateError(
-                    f"The topic {name} has {facts.partitions} partitions, but the settings need {wanted}. "
-                    "Set `shards` as it was at first, or start afresh under another prefix."
-                )
-            if name in (topics.items, topics.lessons, topics.erased) and facts.partitions != 1:
-                raise StateError(f"The topic {name} must have one partition, since its order counts. Create it again.")
+            if not facts.id:
+                raise self._too_old()
+            if fault := topics.fault(name, facts.partitions, configs.get(name, {})):
+                raise StateError(f"The topic {name} {fault}")
         if missing := {name: own for name, own in topics.layout.items() if name not in existing}:
             self._ask(lambda: self._create(missing))
         self._client.wait_for_topics(list(topics.layout))
 
-    def _create(self, layout: dict[str, tuple[int, dict[str, Any]]]) -> None:
+    def _configs(self, topics: Iterable[str]) -> dict[str, dict[str, str]]:
+        """Empty for a topic that we may not ask about."""
+        if not (resources := [ConfigResource("TOPIC", name) for name in topics]):
+            return {}
+        found = self._ask(lambda: self._client.describe_configs(resources, config_filter="all"))["topic"]
+        return {name: {key: own["value"] for key, own in configs.items()} for name, configs in found.items()}
+
+    def _too_old(self) -> StateError:
+        return StateError(
+            f"Kafka at {self._settings.kafka} gives its topics no ids, so one that is deleted and created again would "
+            "go unnoticed. eddyrec needs Kafka 2.8 or later, with an inter.broker.protocol.version as high."
+        )
+
+    def _create(self, layout: Layout) -> None:
         replicas, safety = self._replication(next(iter(layout)))
         wanted = {
             name: {
@@ -140,8 +187,8 @@ class Admin:
                 raise InputError(f"{reason}. Kafka takes . and _ for the same character. Choose another prefix.")
             raise UnavailableError(f"Kafka did not create the topic {topic['name']}. {kind.__name__}: {reason}")
 
-    def _replication(self, name: str) -> tuple[int, dict[str, int]]:
-        """How many replicas the new topic `name` is to have, and how many must take a write.
+    def _replication(self, name: str) -> tuple[int, dict[str, Any]]:
+        """How many replicas the new topic `name` is to have, and the settings that keep a failover from losing records.
 
         Kafka's own defaults are 1 and 1, whatever the number of brokers. A dry run shows whether these are higher.
         """
@@ -149,8 +196,10 @@ class Admin:
             return -1, {}
         (usual,) = self._client.create_topics({name: {}}, validate_only=True, raise_errors=False)["topics"]
         replicas = max(min(_REPLICAS, brokers), usual.get("replication_factor", -1))
-        in_sync = int(usual.get("configs", {}).get(_IN_SYNC, {}).get("value", 1))
-        return replicas, {_IN_SYNC: min(max(in_sync, 2 if replicas > 2 else 1), replicas)}
+        defaults = {key: own["value"] for key, own in usual.get("configs", {}).items()}
+        in_sync = min(max(int(defaults.get(_IN_SYNC, 1)), 2 if replicas > 2 else 1), replicas)
+        clean = {_UNCLEAN: "false"} if defaults.get(_UNCLEAN) == "true" else {}  # a service may forbid naming it
+        return replicas, {_IN_SYNC: in_sync} | clean
 
     def empty(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
         """Delete all their records, and return the offsets at which they go on."""
@@ -168,7 +217,12 @@ class Admin:
     def consumer(self, **options: Any) -> KafkaConsumer:
         """One that is in no group. The caller closes it."""
         return KafkaConsumer(
-            **self._settings.kafka_options(), enable_auto_commit=False, fetch_max_wait_ms=20, **options
+            **client_options(self._settings),
+            enable_auto_commit=False,
+            allow_auto_create_topics=False,
+            auto_offset_reset="earliest",  # if retention overtakes it, the default would skip to the end
+            fetch_max_wait_ms=20,
+            **options,
         )
 
     def read(self, partition: Partition, start: int = 0) -> Iterator[Any]:

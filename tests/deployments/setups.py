@@ -173,6 +173,7 @@ org.apache.kafka.common.security.plain.PlainLoginModule required user_{user}="{p
 authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 super.users=User:ANONYMOUS
 auto.create.topics.enable=false
+unclean.leader.election.enable=true
 group.initial.rebalance.delay.ms=0
 offsets.topic.num.partitions=3
 broker.heartbeat.interval.ms=500

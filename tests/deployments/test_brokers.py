@@ -128,6 +128,7 @@ def test_new_topics_outlive_a_broker_and_higher_defaults_apply(brokers, secured)
         root.wait_for_topics(list(topics.layout))
         found = eventually(lambda: configs(topics.layout))
         partitions = [own for topic in root.describe_topics(list(topics.layout)) for own in topic["partitions"]]
+        assert {own["unclean.leader.election.enable"]["value"] for own in found.values()} == {"false"}
         return {len(own["replica_nodes"]) for own in partitions}, {own[in_sync]["value"] for own in found.values()}
 
     def set_default(value):
