@@ -177,7 +177,7 @@ class RedisVersions(Versions):
     def change(self, model: str, edit: Callable[[Ledger], None], file: bytes | None = None) -> None:
         def attempt(transaction: Redis) -> None:
             if self._token and transaction.get(self._lease) != self._token:
-                raise FencedError("Another trainer has taken over.")
+                raise FencedError("Another trainer has taken over, or the state was restored.")
             ledger, unused, needed = self._edit(transaction.hget(self._ledgers, model), edit, file)
             transaction.multi()
             transaction.hset(self._ledgers, model, ledger)

@@ -22,6 +22,7 @@ from eddyrec.stages.histories import read_histories
 from eddyrec.state.checkpoints import load_models
 from eddyrec.state.connection import Redis
 from eddyrec.state.heads import Heads
+from eddyrec.state.hold import Hold
 from eddyrec.state.keys import Keys
 from eddyrec.state.lease import LEASE_S, Lease
 from eddyrec.state.shards import Shards
@@ -48,7 +49,7 @@ class _Progress(NamedTuple):
 class Trainer:
     def __init__(self, settings: Settings, client: Redis) -> None:
         self._settings, self._client, self._keys = settings, client, Keys(settings.prefix)
-        self._lease = Lease(client, self._keys)
+        self._lease, self._epoch = Lease(client, self._keys), self._read_epoch()
         self._versions = RedisVersions(client, self._keys, self._lease.token)
         self._names = [kind.name for kind in registry.trained(settings.model)]
         self._started, self._heart = time.time(), Heart("train", settings, client)
@@ -61,7 +62,7 @@ class Trainer:
             while True:
                 self._heart.beat()
                 try:
-                    if self._names and self._lease.hold():
+                    if self._names and self._take_lease():
                         self.work()
                 except FencedError as error:
                     log.warning("%s", error)
@@ -136,10 +137,24 @@ class Trainer:
         chunks = Shards(self._client, self._keys, self._settings.shards).chunks()
         return ensemble, read_histories(ensemble, takewhile(lambda _: time.monotonic() < deadline, chunks))
 
+    def _take_lease(self) -> bool:
+        self._epoch = self._read_epoch()
+        return self._renew_lease()
+
+    def _renew_lease(self) -> bool:
+        """A restore drops the lease. It is not taken again for work that began before, so that is never published."""
+        return self._epoch is not None and self._epoch == self._read_epoch() and self._lease.hold()
+
+    def _read_epoch(self) -> int | None:
+        """None during a restore."""
+        if Hold(self._client, self._keys).purpose() == "restore":
+            return None
+        return Heads(self._client).read([self._keys.model("head")])[0].epoch
+
     def _keep_lease(self) -> None:
         while True:
             with suppress(RedisError):  # the main thread meets the same fault, and reports it
-                self._lease.hold()
+                self._renew_lease()
             time.sleep(LEASE_S / 4)
 
 

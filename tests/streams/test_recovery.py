@@ -12,7 +12,9 @@ from eddyrec import Client
 from eddyrec.errors import FencedError, InputError, StateError
 from eddyrec.state.hold import Hold
 from eddyrec.state.keys import Keys
+from eddyrec.state.versions import Version
 from eddyrec.streams.topics import Admin
+from eddyrec.streams.train import Trainer
 from eddyrec.worker import STAGES
 from tests.streams.chaos import assert_counts
 from tests.support import Stepper, as_json, assert_same_state, command, eventually, messy, publish, working
@@ -170,3 +172,22 @@ def test_a_claim_from_before_a_rebuild_cannot_be_joined_by_a_new_one(new_setting
         client.rebuild()
         with pytest.raises(FencedError):
             route.own({(client.topics.events, 0), (client.topics.events, 1)})
+
+
+def test_a_training_that_began_before_a_rebuild_is_not_published(new_settings, redis):
+    def publish_version():
+        trainer._versions.change("sequence", lambda ledger: ledger.record(Version(1, "promoted", 10**6)))
+
+    trainer, hold = Trainer(settings := new_settings(), redis), Hold(redis, Keys(settings.prefix))
+    assert trainer._take_lease()
+    with Client(settings=settings) as client:
+        client.rebuild()
+        trainer._renew_lease()  # as its thread does meanwhile
+        with pytest.raises(FencedError):
+            publish_version()
+        hold.take("restore")
+        assert not trainer._take_lease()
+        hold.lift()
+        assert trainer._take_lease()
+        publish_version()
+        assert list(client.versions()) == ["sequence"]
