@@ -156,12 +156,16 @@ def test_state_made_under_other_settings_or_formats_is_refused(redis, new_settin
 
 
 def test_a_redis_that_evicts_is_refused(redis, new_settings):
-    redis.config_set("maxmemory", "8gb", "maxmemory-policy", "allkeys-lru")
+    def limit(size, policy):
+        redis.config_set("maxmemory", size)  # before Redis 7, one at a time
+        redis.config_set("maxmemory-policy", policy)
+
+    limit("8gb", "allkeys-lru")
     try:
         with pytest.raises(StateError, match="noeviction"):
             prepare(redis, new_settings())
     finally:
-        redis.config_set("maxmemory", "0", "maxmemory-policy", "noeviction")
+        limit("0", "noeviction")
 
 
 def test_a_refused_login_does_not_show_the_password(servers):
