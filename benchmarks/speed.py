@@ -29,7 +29,7 @@ from table import HEADER, Row
 from eddyrec import Client, ModelConfig, Recommender, Settings
 from eddyrec.local.system import running
 from eddyrec.roles import SERVE
-from eddyrec.warmup import warm_up
+from eddyrec.serving.warmup import warm_up
 
 PARTS = ("start", "ingest", "latency", "learn", "lists")
 _PEER_MODULES = {"ingest": "quixstreams", "lists": "implicit"}

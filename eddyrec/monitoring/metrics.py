@@ -10,11 +10,11 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from eddyrec.monitoring.heart import memory_bytes
-from eddyrec.monitoring.histogram import BOUNDS_S, Histogram
 from eddyrec.monitoring.snapshot import Snapshot
 from eddyrec.monitoring.traffic import Traffic
 from eddyrec.roles import Role
+from eddyrec.state.histogram import BOUNDS_S, Histogram
+from eddyrec.streams.heart import memory_bytes
 from eddyrec.streams.status import Status
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -75,6 +75,8 @@ def _counts(status: Status) -> Iterator[Metric]:
     yield _counter("events_dropped", "Valid events that were left out on purpose.", "reason", dropped)
     dead = {"event": status.events_rejected, "item": status.items_rejected, "user": status.users_rejected}
     yield _counter("dead_letters", "Refused records.", "kind", dead)
+    expired = {"user": status.users_expired, "item": status.items_expired}
+    yield _counter("expired", "Users and items that were dropped for being idle.", "kind", expired)
     yield _gauge("users", "Users with state.", "", {(): status.users})
     yield _gauge("items", "Items in the item model.", "", {(): status.items})
     yield _gauge("lists_pending", "Users whose list is behind them, or the item model.", "", {(): status.lists_pending})

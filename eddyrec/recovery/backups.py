@@ -28,10 +28,12 @@ from eddyrec.state.keys import Keys
 from eddyrec.state.lists import Lists
 from eddyrec.state.snapshots import Header, Part
 from eddyrec.state.users import PARTS
-from eddyrec.streams import wire
+from eddyrec.streams import epochs, wire
 from eddyrec.streams.erasures import Erasures
+from eddyrec.streams.extents import find_extents
 from eddyrec.streams.producer import Producer
-from eddyrec.streams.stage import HOLD_POLL_S, lost_records
+from eddyrec.streams.stage import HOLD_POLL_S
+from eddyrec.streams.status import find_partitions, read_progress
 from eddyrec.streams.topics import Admin, Partition, Record, Topics
 
 _STILL_S = 4 * HOLD_POLL_S
@@ -46,8 +48,11 @@ class Recovery:
         self._hold = Hold(client, self._keys)
         admin.create(self._topics)
         self._facts = admin.describe(self._topics.layout)
-        self._inputs = self._partitions(self._topics.inputs)
-        self._internal = self._partitions([self._topics.by_user, self._topics.lessons])
+        self._all = find_partitions(self._topics, admin)
+        self._inputs, self._internal = (
+            [own for own in self._all if own[0] in self._topics.inputs],
+            self._topics.internal,
+        )
 
     def back_up(self, path: Path) -> None:
         prepare(self._client, self._settings)
@@ -73,15 +78,8 @@ class Recovery:
         heads = {own: Progress(self._facts[own[0]].id, 0) for own in self._all}
         self._replace(heads, {}, (), accept_loss)
 
-    @property
-    def _all(self) -> list[Partition]:
-        return self._inputs + self._internal
-
-    def _partitions(self, topics: list[str]) -> list[Partition]:
-        return [(topic, number) for topic in topics for number in range(self._facts[topic].partitions)]
-
     def _heads(self) -> dict[Partition, Progress]:
-        return dict(zip(self._all, Heads(self._client).read(map(self._topics.head_key, self._all)), strict=True))
+        return read_progress(self._topics, self._client, self._all)
 
     def _position(self) -> tuple[dict[Partition, int], dict[Partition, int]]:
         """How far each partition has been read, and where the internal ones end."""
@@ -129,28 +127,35 @@ class Recovery:
     def _replace(
         self, heads: dict[Partition, Progress], cutoffs: dict[int, int], parts: Iterable[Part], accept_loss: bool
     ) -> None:
-        firsts, ends = self._admin.first_offsets(self._inputs), self._admin.end_offsets(self._inputs)
-        for own in self._inputs:
-            head = heads[own]
-            if head.offset is not None and (
-                fault := lost_records(head, self._facts[own[0]].id, firsts[own], ends[own])
-            ):
+        for own, extent in find_extents(self._admin, self._inputs).items():
+            if loss := extent.loss(heads[own]):
                 if not accept_loss:
                     raise StateError(
-                        f"Partition {own[1]} of {own[0]} {fault}. Nothing was changed. To go on with what Kafka "
+                        f"Partition {own[1]} of {own[0]} {loss}. Nothing was changed. To go on with what Kafka "
                         "still has, add --accept-loss."
                     )
-                # If it was only cut short, what it still has is in the backup already.
-                head.offset = ends[own] if head.topic_id == self._facts[own[0]].id and head.offset > ends[own] else None
-                head.count("losses", 1)
+                extent.resume(heads[own])
         self._await_still(lambda: self._hold.take("restore"), caught_up=False)
-        erased = self._keep_erasures(cutoffs)
+        erased, epoch = self._keep_erasures(cutoffs), epochs.after([*heads.values(), *self._heads().values()])
         # What is in these will be sent again. Were it kept, a later replay would take both.
         for own, end in self._admin.empty(self._internal).items():
-            heads[own].topic_id, heads[own].offset = self._facts[own[0]].id, end
+            heads[own].topic_id, heads[own].offset, heads[own].epoch = self._facts[own[0]].id, end, epoch
         for own, positions in replayed(self._admin, self._topics).items():
             if own in heads:
                 heads[own].note = np.array(sorted(positions), "<i8").tobytes()
+        self._clear()
+        prepare(self._client, self._settings)
+        if accept_loss and erased:  # the records of their erasure may be among the lost
+            parts = map(partial(self._without, erased), parts)
+            record = Record(self._topics.lessons, 0, wire.encode(Erased(np.array(list(erased)))))
+            with closing(Producer(self._settings)) as producer:
+                producer.send([epochs.stamped(record, epoch)])
+        snapshots.load_parts(self._client, self._keys, parts)
+        for own in self._internal + self._inputs:  # a sender that finds its own head also finds the epoch
+            Heads(self._client).replace(self._topics.head_key(own), heads[own])
+        self._hold.lift()
+
+    def _clear(self) -> None:
         # Heads go first, which fences whoever has not let go.
         for own in self._all:
             self._client.unlink(self._topics.head_key(own))
@@ -161,15 +166,6 @@ class Recovery:
             for key in some:
                 pipeline.unlink(key)
             pipeline.execute()
-        prepare(self._client, self._settings)
-        if accept_loss and erased:  # the records of their erasure may be among the lost
-            parts = map(partial(self._without, erased), parts)
-            with closing(Producer(self._settings)) as producer:
-                producer.send([Record(self._topics.lessons, 0, wire.encode(Erased(np.array(list(erased)))))])
-        snapshots.load_parts(self._client, self._keys, parts)
-        for own, head in heads.items():
-            self._client.hset(self._topics.head_key(own), "progress", msgspec.msgpack.encode(head))
-        self._hold.lift()
 
     def _without(self, erased: set[int], part: Part) -> Part:
         if part.key.rpartition(":")[2] in PARTS:

@@ -5,9 +5,10 @@ import time
 import msgspec
 import numpy as np
 
-from eddyrec.config import Settings
+from eddyrec.config import DAY_S, Settings
 from eddyrec.models.arrays import ItemUpdates, Lessons, keys_of
 from eddyrec.models.commands import Erased
+from eddyrec.serving.versions import Serving
 from eddyrec.stages import expiry
 from eddyrec.stages.learn import learn, live_quality
 from eddyrec.state.beats import TableSize
@@ -16,8 +17,7 @@ from eddyrec.state.connection import Redis
 from eddyrec.state.versions import RedisVersions
 from eddyrec.streams import wire
 from eddyrec.streams.backlog import Step
-from eddyrec.streams.serving import Serving
-from eddyrec.streams.stage import DAY_S, FencedStage, Output, sweep_pause_s
+from eddyrec.streams.stage import FencedStage, Output, sweep_pause_s
 from eddyrec.streams.topics import Admin, Partition
 
 _SWEEP_AGAIN_S = 5
@@ -53,7 +53,7 @@ class Learn(FencedStage):
             self._measure()
         return offsets
 
-    def process(self, step: Step) -> Output:
+    def apply(self, step: Step) -> Output:
         ((partition, chunk),) = step.items()
         head, ensemble = self.heads[partition], self._model.ensemble
         ensemble.memory.fitted = self._serving.fitted
@@ -88,6 +88,7 @@ class Learn(FencedStage):
         pause_s = sweep_pause_s(min(self._item_idle_s, self._user_idle_s))
         if self.heads and time.monotonic() > self._swept_at + pause_s:
             retired = expiry.expire(self._model.ensemble, time.time(), self._item_idle_s, self._user_idle_s)
+            self.heads[self.topics.lessons, 0].progress.count("retired", retired)
             self._unsaved |= bool(retired)
             self._swept_at = time.monotonic() - (pause_s - _SWEEP_AGAIN_S) * (retired == expiry.MAX_RETIRED)
         if self.heads and self._unsaved:

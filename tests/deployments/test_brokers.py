@@ -23,13 +23,8 @@ from eddyrec.state.lists import Lists
 from eddyrec.streams import adapter
 from eddyrec.streams.producer import Producer
 from eddyrec.streams.topics import Admin, Topics
-from tests.deployments.setups import PASSWORD, USER, Brokers, Certificates, RedisNodes
+from tests.deployments.setups import PASSWORD, USER, Brokers, RedisNodes
 from tests.support import assert_same_state, eventually, items_of, messy
-
-
-@pytest.fixture(scope="module")
-def certificates(tmp_path_factory):
-    return Certificates(tmp_path_factory.mktemp("certificates"))
 
 
 @pytest.fixture(scope="module")
@@ -133,6 +128,7 @@ def test_new_topics_outlive_a_broker_and_higher_defaults_apply(brokers, secured)
         root.wait_for_topics(list(topics.layout))
         found = eventually(lambda: configs(topics.layout))
         partitions = [own for topic in root.describe_topics(list(topics.layout)) for own in topic["partitions"]]
+        assert {own["unclean.leader.election.enable"]["value"] for own in found.values()} == {"false"}
         return {len(own["replica_nodes"]) for own in partitions}, {own[in_sync]["value"] for own in found.values()}
 
     def set_default(value):
