@@ -1,5 +1,6 @@
 """How kernels are compiled, and the random numbers they share."""
 
+import logging
 import re
 import sys
 from collections.abc import Callable
@@ -9,9 +10,29 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 from xxhash import xxh32_hexdigest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _Notice(event.Listener):
+    """Explains the long wait, once in a process, if a kernel is not on disk yet."""
+
+    given = False
+
+    def on_start(self, compiling: event.Event) -> None:
+        if not self.given and compiling.data["dispatcher"].py_func.__module__.startswith("eddyrec."):
+            self.given = True
+            logging.getLogger(__name__).warning(
+                "Compiling eddyrec's kernels. That can take a few minutes, and is done once after an install."
+            )
+
+    def on_end(self, compiling: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 @cache
