@@ -117,7 +117,7 @@ def evaluate(
     refused: Refused = None,
     config: Config = None,
 ) -> None:
-    """Replay a log in time order, and compare eddyrec with popularity and with each model alone. Needs no servers."""
+    """Measure how well eddyrec does on a log. It is compared with popularity and each model alone, without servers."""
     from eddyrec import display
     from eddyrec.config import read_settings
     from eddyrec.evaluation import command, tables

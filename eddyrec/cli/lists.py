@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from eddyrec.cli.options import AsJson, Config, Folder, User, open_client
+from eddyrec.errors import InputError
 
 if TYPE_CHECKING:
     from eddyrec.client import Client
@@ -40,13 +41,6 @@ def _show(ask: Callable[["Client"], "Listing"], as_json: bool, folder: Path | No
         display.recommendations(found)
 
 
-def _rules(after: str | None, *terms: list[str] | None) -> dict[str, Any]:
-    from eddyrec.inputs.terms import Terms
-
-    context, filters, exclude, boost, cap = (own or [] for own in terms)
-    return Terms(context, filters, exclude, boost, cap, after).fields()
-
-
 @app.command()
 def recommend(
     user: Annotated[str | None, typer.Argument(help="A user's id. An unknown user, or none, gets trending.")] = None,
@@ -64,16 +58,16 @@ def recommend(
     folder: Folder = None,
     config: Config = None,
 ) -> None:
-    """Print a list: for a user, for a basket, of similar items, of your own candidates, or what is trending."""
-    from eddyrec.errors import InputError
+    """Print a list. It may be for a user or a basket, of similar items, of your own candidates, or of what trends."""
     from eddyrec.inputs.requests import request_of
+    from eddyrec.inputs.terms import Terms
     from eddyrec.listing import Kind
 
     given: dict[Kind, list[str] | None] = {"session": basket, "similar": [like] if like else None, "rerank": among}
     kinds = [kind for kind, items in given.items() if items] or ["trending" if user is None else "user"]
     if len(kinds) > 1:
         raise InputError("Give only one of --with, --similar-to and --among.")
-    rules = _rules(after, context, filters, exclude, boost, cap)
+    rules = Terms(context or [], filters or [], exclude or [], boost or [], cap or [], after).fields()
     request = request_of(kinds[0], k, user=user, items=given.get(kinds[0]), **rules)
     _show(lambda client: client.answer([request])[0], as_json, folder, config)
 
@@ -97,7 +91,7 @@ def predict(
 
 @app.command("click-through")
 def click_through(as_json: AsJson = False, folder: Folder = None, config: Config = None) -> None:
-    """Print the impressions and clicks that named a list, by its kind and model version."""
+    """Print how often lists were clicked. Counts are by kind of list and model version."""
     from eddyrec import display
 
     with open_client(folder, config) as client:

@@ -38,7 +38,7 @@ def splits(
     folder: Folder = None,
     config: Config = None,
 ) -> None:
-    """Print the items and users that context splits in two, and why."""
+    """Print the items and users that context splits in two."""
     from eddyrec import display
 
     with open_client(folder, config) as client:
@@ -77,7 +77,7 @@ def reproduce(
     as_json: AsJson = False,
     html: Html = None,
 ) -> None:
-    """Test a paper's claim on its data, in a folder that you give. Needs no servers."""
+    """Test a paper's claim on its data. You give the folder with that; it needs no servers."""
     from eddyrec import display
 
     experiment = import_module(f"eddyrec.reproduce.{paper}")

@@ -1,12 +1,9 @@
 """Commands for operators."""
 
-from typing import Annotated
-
 import typer
 
-from eddyrec.cli.options import AsJson, Config, Folder, open_client
+from eddyrec.cli.options import AsJson, Config, Folder, Roles, open_client, roles_of
 from eddyrec.errors import UnavailableError
-from eddyrec.roles import Role
 
 app = typer.Typer()
 
@@ -21,19 +18,15 @@ def status(as_json: AsJson = False, folder: Folder = None, config: Config = None
 
 
 @app.command()
-def health(
-    role: Annotated[list[Role] | None, typer.Option(help="A stage to check; repeat for more.  [default: all]")] = None,
-    folder: Folder = None,
-    config: Config = None,
-) -> None:
-    """Check the heartbeats of the workers on this host, or in this container. The status is 1 if one is silent."""
+def health(role: Roles = None, folder: Folder = None, config: Config = None) -> None:
+    """Check the workers on this host, or in this container. The status is 1 if one has no heartbeat."""
     from contextlib import closing
 
     from eddyrec.config import find_system
     from eddyrec.monitoring.heart import check_workers
     from eddyrec.state.connection import connect
 
-    settings, roles = find_system(folder, config), list(dict.fromkeys(map(str, role or Role)))
+    settings, roles = find_system(folder, config), roles_of(role)
     with closing(connect(settings.redis)) as client:
         if problems := check_workers(settings, client, roles):
             raise UnavailableError(" ".join(problems))

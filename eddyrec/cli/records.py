@@ -25,7 +25,7 @@ def _pairs(fields: list[str] | None) -> dict[str, str]:
 
 @app.command()
 def send(user: User, item: Item, fields: Fields = None, folder: Folder = None, config: Config = None) -> None:
-    """Send one event, with fields such as type=purchase, rating=5 or list=ID. Other fields are context."""
+    """Send one event. It may have fields such as type=purchase, rating=5 or list=ID; others are context."""
     with open_client(folder, config) as client:
         client.learn([_pairs(fields) | {"user": user, "item": item}], wait=True)
 

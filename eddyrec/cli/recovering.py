@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from eddyrec.cli.options import AsJson, Config, Folder, open_client
-from eddyrec.errors import InputError
+from eddyrec.cli.options import AsJson, Config, Folder, in_a_folder, open_client
 
 app = typer.Typer()
 dead = typer.Typer(help="List refused records, or send them again.", no_args_is_help=True)
@@ -52,10 +51,12 @@ def replay(
 
 
 @app.command()
-def backup(file: Annotated[Path, typer.Argument(dir_okay=False)], folder: Folder = None, config: Config = None) -> None:
+def backup(
+    file: Annotated[Path, typer.Argument(dir_okay=False, callback=in_a_folder)],
+    folder: Folder = None,
+    config: Config = None,
+) -> None:
     """Write the state in Redis to a file. Meanwhile lists are served, and new events wait in Kafka."""
-    if not file.parent.is_dir():
-        raise InputError(f"There is no folder {file.parent} to write the backup into.")
     with open_client(folder, config) as client:
         client.back_up(file)
     print(f"Wrote {file}: {file.stat().st_size:,} bytes.")
@@ -78,7 +79,7 @@ def restore(
 
 @app.command()
 def rebuild(accept_loss: AcceptLoss = False, yes: Yes = False, folder: Folder = None, config: Config = None) -> None:
-    """Drop the state in Redis, and learn all again from the topics of events, items and users."""
+    """Learn all again from Kafka. The state in Redis is dropped; the topics of events, items and users are read."""
     with open_client(folder, config) as client:
         _confirm(client.settings.prefix, yes)
         client.rebuild(accept_loss)

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from eddyrec.cli.options import Config, Folder
+from eddyrec.cli.options import Config, Folder, Roles, roles_of
 from eddyrec.errors import InputError
-from eddyrec.roles import SERVE, Role
+from eddyrec.roles import SERVE
 
 if TYPE_CHECKING:
     from eddyrec.config import Settings
@@ -21,9 +21,19 @@ def _logging(settings: "Settings") -> "Settings":
     return settings
 
 
+def _keep_running(settings: "Settings", roles: list[str], when_ready: str) -> None:
+    from eddyrec.local.processes import Supervisor
+    from eddyrec.local.workers import start_workers
+
+    with Supervisor() as supervisor:
+        start_workers(supervisor, _logging(settings), roles)
+        print(when_ready, flush=True)
+        supervisor.run()
+
+
 @app.command()
 def up(folder: Folder = None, config: Config = None) -> None:
-    """Run Kafka, Redis, the workers and the HTTP API on this machine, until Ctrl-C."""
+    """Run everything on this machine. That is Kafka, Redis, the workers and the HTTP API, until Ctrl-C."""
     from eddyrec import display
     from eddyrec.config import DEFAULT_DIR, read_settings
     from eddyrec.local.system import running
@@ -34,21 +44,12 @@ def up(folder: Folder = None, config: Config = None) -> None:
 
 
 @app.command()
-def worker(
-    role: Annotated[list[Role] | None, typer.Option(help="A stage to run; repeat for more.  [default: all]")] = None,
-    folder: Folder = None,
-    config: Config = None,
-) -> None:
-    """Run the stages on your own Kafka and Redis, one process each, restarting any that dies."""
+def worker(role: Roles = None, folder: Folder = None, config: Config = None) -> None:
+    """Run the stages on your own Kafka and Redis. Each is a process, and is restarted if it dies."""
     from eddyrec.config import find_system
-    from eddyrec.local.processes import Supervisor
-    from eddyrec.local.workers import start_workers
 
-    roles = list(dict.fromkeys(map(str, role or Role)))
-    with Supervisor() as supervisor:
-        start_workers(supervisor, _logging(find_system(folder, config)), roles)
-        print(f"Running: {', '.join(roles)}.", flush=True)
-        supervisor.run()
+    roles = roles_of(role)
+    _keep_running(find_system(folder, config), roles, f"Running: {', '.join(roles)}.")
 
 
 @app.command()
@@ -58,27 +59,22 @@ def serve(
     folder: Folder = None,
     config: Config = None,
 ) -> None:
-    """Serve the HTTP API on your own Kafka and Redis, restarting it if it dies."""
+    """Serve the HTTP API on your own Kafka and Redis. It is restarted if it dies."""
     from eddyrec.config import find_system
-    from eddyrec.local.processes import Supervisor
-    from eddyrec.local.workers import start_workers
 
-    settings = _logging(find_system(folder, config))
+    settings = find_system(folder, config)
     http = settings.http.model_copy(update={"host": host or settings.http.host, "port": port or settings.http.port})
-    with Supervisor() as supervisor:
-        start_workers(supervisor, settings.model_copy(update={"http": http}), [SERVE])
-        print(f"Serving {http.url}", flush=True)
-        supervisor.run()
+    _keep_running(settings.model_copy(update={"http": http}), [SERVE], f"Serving {http.url}")
 
 
 @app.command()
 def demo(folder: Folder = None) -> None:
-    """Stream 100,004 MovieLens ratings through a local system, and watch one click change a list."""
+    """Watch one click change a list. First 100,004 MovieLens ratings are streamed through a local system."""
     try:
         from eddyrec.demo import run_demo
     except ModuleNotFoundError as error:
         raise InputError(
-            f"The demo needs {error.name}: install eddyrec with its `demo` extra, or run `make demo`."
+            f"The demo needs {error.name}. Run `pip install {error.name}`, or install eddyrec with its `demo` extra."
         ) from None
 
     run_demo(folder)
