@@ -1,5 +1,6 @@
 """Commands that read a file."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -44,6 +45,9 @@ DayFirst = Annotated[
     bool | None,
     typer.Option("--day-first/--month-first", help="How to read dates like 01/02/2024, if the file does not show it."),
 ]
+DaysFrom = Annotated[
+    datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The times are numbers of days since this date.")
+]
 
 
 def _options(ctx: typer.Context) -> Options:
@@ -55,6 +59,7 @@ def _options(ctx: typer.Context) -> Options:
         drop=given["drop"] or (),
         type=given["event_type"],
         day_first=given["day_first"],
+        days_from=given["days_from"],
         decimal_comma=given["decimal_comma"],
         encoding=given["encoding"],
         sheet=given["sheet"],
@@ -74,6 +79,7 @@ def import_(
     drop: Drop = None,
     event_type: Type = None,
     day_first: DayFirst = None,
+    days_from: DaysFrom = None,
     decimal_comma: DecimalComma = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
@@ -111,6 +117,7 @@ def evaluate(
     drop: Drop = None,
     event_type: Type = None,
     day_first: DayFirst = None,
+    days_from: DaysFrom = None,
     decimal_comma: DecimalComma = None,
     encoding: Encoding = None,
     sheet: Sheet = None,

@@ -26,8 +26,8 @@ class Lines(NamedTuple):
     numbering: int = 0  # changes with the order of the rows, and with which were refused
 
 
-def of_events(table: Any, day_first: bool | None = None) -> Lines:
-    return of_columns(frames.read_frame(table, day_first))
+def of_events(table: Any) -> Lines:
+    return of_columns(frames.read_frame(table))
 
 
 def of_columns(columns: Columns) -> Lines:

@@ -16,24 +16,29 @@ _DAY_AND_MONTH = r"(^|[\s,])(\d{1,2})[./-](\d{1,2})[./-](\d\d)"
 _COMPACT = {"%Y%m%d": (19e6, 21e6), "%Y%m%d%H%M%S": (19e12, 21e12)}
 # Days since 1900, from 1990 to 2050. As Unix seconds they would all fall within six hours in 1970.
 _DAY_NUMBERS = (33_000, 55_000)
+_DAY_S = 86_400
 
 
 class Spelling(NamedTuple):
     day_first: bool = False
     compact: bool = False  # 20240131 is a date, rather than a second in August 1970
     day_number: float | None = None  # one of the numbers, if all could be a spreadsheet's days
+    small_number: float | None = None  # one of the numbers, if all are small enough to count days from any date
+    day_zero_s: float | None = None  # if given, numbers count days from this time
 
 
 def survey(parts: Iterable[pd.Series], day_first: bool | None, field: str = "ts") -> Spelling:
     """How the column made of `parts` is spelled. Raises InputError if day and month cannot be told apart."""
-    total = compact = days = 0
-    day_number, unclear, orders = None, None, set[bool]()
+    total = compact = days = small = 0
+    day_number, small_number, unclear, orders = None, None, None, set[bool]()
     for part in parts:
         if types.is_datetime64_any_dtype(part.dtype):
             continue
         found = numbers.read(part)
         known = found[np.isfinite(found)]
         total, compact = total + len(known), compact + int(np.isfinite(_compact_dates(known)).sum())
+        small += int((np.abs(known) < _DAY_NUMBERS[1]).sum())
+        small_number = known[0] if small_number is None and len(known) else small_number
         if not types.is_numeric_dtype(part.dtype):
             like_days = known[(known >= _DAY_NUMBERS[0]) & (known < _DAY_NUMBERS[1])]
             days, day_number = days + len(like_days), day_number or next(iter(like_days.tolist()), None)
@@ -48,7 +53,12 @@ def survey(parts: Iterable[pd.Series], day_first: bool | None, field: str = "ts"
             f"Cannot tell the day from the month in the {field} {unclear!r}. Write dates as 2024-01-31, "
             "or give --day-first or --month-first when reading a file."
         )
-    return Spelling(bool(day_first) or True in orders, 2 * compact > total, day_number if days == total else None)
+    return Spelling(
+        bool(day_first) or True in orders,
+        2 * compact > total,
+        day_number if days == total else None,
+        small_number if small == total else None,
+    )
 
 
 def read(column: pd.Series, spelling: Spelling) -> np.ndarray:
@@ -56,7 +66,9 @@ def read(column: pd.Series, spelling: Spelling) -> np.ndarray:
     if types.is_datetime64_any_dtype(column.dtype):
         return _seconds(column)
     found = numbers.read(column)
-    if spelling.compact:
+    if spelling.day_zero_s is not None:
+        found = np.where(np.isfinite(found), values.as_dated(spelling.day_zero_s + found * _DAY_S), found)
+    elif spelling.compact:
         dates = _compact_dates(found)
         found = np.where(np.isnan(dates), found, dates)
     if (unread := np.isinf(found)).any() and not types.is_numeric_dtype(column.dtype):

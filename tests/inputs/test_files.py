@@ -246,6 +246,7 @@ def test_the_whole_column_decides_how_times_are_read(read, small_chunks):
         (log_of(5, 6, 7, "02/01/2024"), r"day from the month in the ts '02/01/2024'.*--day-first"),
         (log_of("13/01/2024", 6, 7, "01/13/2024"), "day from the month"),
         (log_of("45322.417", "", "45323"), "such as 45322.417, look like a spreadsheet's day numbers"),
+        ("user,item,Date\nu,a,-10\nu,b,0\nu,c,269\n", "Date of .* numbers such as -10.*--days-from"),
         (log_of(5, 6, 7, '"8', 9), "line 5 opens a quote"),
         (log_of(*[5] * 40, "é").encode("cp1252"), "not UTF-8 text.*--encoding"),
         (log_of(5, 6, "7" * 1_000_001), "line 4 is longer than the limit"),
@@ -253,6 +254,7 @@ def test_the_whole_column_decides_how_times_are_read(read, small_chunks):
         ("who;what\n1;a,b,c,d\n", "it has: who, what"),
         ("", "empty"),
         ("who,item\n1,2\n", "no user column; it has: who, item.*--map user="),
+        ("who,what\n1,2\n", "no user column and no item column.*--map user=COLUMN --map item=COLUMN"),
         ("user,item,User\n1,2,3\n", "more than one column"),
         ("user,item," + ",".join(map(str, range(33))), "33 columns that would be context.*--keep"),
         ("user,item," + ",".join(map(str, range(600))), "limit is 512"),
@@ -298,6 +300,13 @@ def test_the_order_of_day_and_month_can_be_given(read):
     assert [row["ts"] for row in read(content, "--day-first")[0]] == [1704153600, 1706659200]
     rows, reasons = read(content, "--month-first")
     assert ([row["ts"] for row in rows], list(reasons)) == ([1706745600], [3])
+
+
+def test_times_may_count_days_from_a_date(read):
+    rows, reasons = read("user,item,date\nu,a,-1\nu,b,0.5\nu,c,soon\nu,d,1e9\n", "--days-from", "2024-02-01")
+    assert ([row["ts"] for row in rows], list(reasons)) == ([1706659200, 1706788800], [4, 5])
+    assert read(dated("45322.41666666667", "45323"), "--days-from", "1899-12-30") == (EXPECTED, {})
+    assert read(CLEAN.replace("ts", "date"), "--days-from", "1899-12-30") == (EXPECTED, {})
 
 
 def test_every_refused_row_is_listed_with_its_line(read, small_chunks):

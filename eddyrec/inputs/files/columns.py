@@ -83,8 +83,8 @@ class Planner:
         if missing := [field for field in _REQUIRED[self._kind] if field not in found]:
             hint = " If it describes items or users, give --items or --users." if self._kind == "events" else ""
             raise InputError(
-                f"{self._path} has no {missing[0]} column; it has: {', '.join(columns):.200}. "
-                f"Name it with --map {missing[0]}=COLUMN.{hint}"
+                f"{self._path} has no {' column and no '.join(missing)} column; it has: {', '.join(columns):.200}. "
+                f"Say which to take, with {' '.join(f'--map {field}=COLUMN' for field in missing)}.{hint}"
             )
         if self._kind == "events":
             return self._of_events(columns, found, free, kept)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from eddyrec.errors import InputError
@@ -16,6 +17,7 @@ class Options:
     drop: Sequence[str] = ()
     type: str | None = None  # of events that have none
     day_first: bool | None = None
+    days_from: datetime | None = None  # numbers in ts count days from then
     decimal_comma: bool | None = None
     encoding: str | None = None
     sheet: str | None = None

@@ -1,5 +1,6 @@
 """A file that has been read and understood, and is ready to be checked."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from rich.progress import Progress
 from eddyrec import display
 from eddyrec.config import FieldNames
 from eddyrec.errors import InputError
-from eddyrec.inputs import times
+from eddyrec.inputs import times, values
 from eddyrec.inputs.events import Refusals
 from eddyrec.inputs.files import table
 from eddyrec.inputs.files.chunks import Chunk
@@ -42,10 +43,19 @@ class Source:
         """How the times in `field` are written, judging by the whole file."""
         parts = (self.plan.field_series(own.frame)[field] for own in (self.table if field in self.plan.fields else ()))
         spelling = times.survey(parts, self.options.day_first, field)
+        if field == "ts" and self.options.days_from:
+            return spelling._replace(day_zero_s=values.seconds(self.options.days_from))
         if spelling.day_number:
             raise InputError(
                 f"The times in {self.table.path}, such as {spelling.day_number:.10g}, look like a spreadsheet's day "
-                "numbers. Format that column as dates and save it again, or use Unix seconds."
+                "numbers. Format that column as dates and save it again"
+                + (", or give --days-from 1899-12-30." if field == "ts" else ".")
+            )
+        if field == "ts" and spelling.small_number is not None and re.search("date|day", self.plan.fields[field], re.I):
+            raise InputError(
+                f"The column {self.plan.fields[field]} of {self.table.path} holds no dates, but numbers such as "
+                f"{spelling.small_number:.10g}. If they count days, give day 0, as in --days-from 2024-01-31. "
+                "Else name the column of times with --map ts=COLUMN, or give this one to --keep or --drop."
             )
         return spelling
 
