@@ -9,7 +9,7 @@ def register(client: Redis, keys: Keys, digest: int, numbering: int) -> None:
     _, first = client.pipeline().hsetnx(keys.imports, digest, numbering).hget(keys.imports, digest).execute()
     if int(first) != numbering:
         raise InputError(
-            "This file was imported before, but is now read differently: with other times, columns or types, or with "
-            "other rows refused. Some would be lost or doubled. Import it with the earlier options and settings, or "
-            "put the missing rows in a file of their own."
+            "A file with the same first rows was imported before, and gave other events: it has changed since, or is "
+            "now read with other options. Some events would be lost or doubled, so nothing was sent. Put the new or "
+            "corrected rows in a file of their own, or finish an interrupted import with the earlier options."
         )
