@@ -7,7 +7,6 @@ from rich.progress import Progress
 from eddyrec import display
 from eddyrec.client import Client
 from eddyrec.inputs.files import entries, events
-from eddyrec.inputs.files.opening import digest
 from eddyrec.inputs.files.options import Options
 from eddyrec.inputs.files.sorting import sorter
 from eddyrec.inputs.files.source import open_source
@@ -22,7 +21,7 @@ def import_file(client: Client, path: Path, kind: str, options: Options, *, wait
     with display.progress() as bars, open_source(path, kind, client.settings.fields, options, bars) as source:
         with sorter() as store:
             if kind == "events":
-                encoded, file = events.sort(source, store), digest(path, source.table.sheet)
+                encoded, file = events.sort(source, store), source.table.digest()
             else:  # not marked as seen: importing an earlier catalogue again is a way back to it
                 encoded, file = entries.sort(source, kind[:-1], store), 0
             task = bars.add_task("Published", total=(count := len(store)))

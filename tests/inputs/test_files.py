@@ -228,6 +228,20 @@ def test_the_order_and_the_numbering_do_not_depend_on_the_chunks(read, monkeypat
     assert (digest, True) == (same_digest, other != first)
 
 
+def test_a_file_is_recognised_when_saved_again_or_changed(read):
+    content = "user,item,rating,ts\n" + "".join(f"u,i{n},3,{100 + n}\n" for n in range(8))
+    read(content)
+    read(gzip.compress(("Export\n" + content.replace(",", ";").replace("\n", "\r\n")).encode()), name="copy.csv.gz")
+    read(pd.read_csv(io.StringIO(content)).to_parquet())
+    read(content + "u,i8,3,108\n")
+    read(content.replace("i7,3", "i7,4"))
+    read(content.replace("u,i", "v,i"))
+    first, copy, converted, extended, corrected, another = (call.identity for call in read.calls)
+    assert first == copy == converted
+    assert first[0] == extended[0] == corrected[0] != another[0]
+    assert len({first[1], extended[1], corrected[1]}) == 3
+
+
 def test_the_whole_column_decides_how_times_are_read(read, small_chunks):
     def times(*given):
         rows, reasons = read(log_of(*given))

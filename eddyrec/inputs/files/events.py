@@ -33,7 +33,7 @@ class _Checked(NamedTuple):
 def sort(source: Source, sorter: Sorter) -> lines.Lines:
     """The valid events in time order. Those with no time come last, a millisecond apart, ending now.
 
-    The numbering covers each event's line, time and meaning, and does not depend on where chunks end.
+    The numbering covers each event's time and meaning, in the file's order, and does not depend on where chunks end.
     """
     numbering = xxh3_64()
     for chunk, columns, events, refusals in _check(source, round(time.time() * 1000) - source.table.rows + 1):
@@ -42,8 +42,16 @@ def sort(source: Source, sorter: Sorter) -> lines.Lines:
         kept = accepted(len(events), refusals)
         places = np.nan_to_num(milliseconds(columns.ts), nan=np.inf)
         sorter.add(zip(places[kept].tolist(), map(written.__getitem__, kept.tolist()), strict=True))
-        meaning = (events.user_keys, events.rows["item"], events.rows["type"], events.context.sum(axis=1))
-        numbering.update(np.column_stack([chunk.frame.index, places.view(np.int64), *meaning])[kept].tobytes())
+        meaning = [
+            places.view(np.int64),
+            events.user_keys,
+            events.id_keys,
+            events.lists,
+            events.context.sum(axis=1),
+            events.rows["rating"].view(np.int32),
+            *(events.rows[field] for field in ("item", "type", "count", "session")),
+        ]
+        numbering.update(np.column_stack(meaning)[kept].tobytes())
     return lines.Lines(sorter, {}, numbering.intdigest())
 
 

@@ -8,33 +8,22 @@ import lzma
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from tempfile import TemporaryFile
 from typing import IO, Any
 from zipfile import ZipFile
 
 import pyarrow
-from xxhash import xxh3_64
 
 from eddyrec.errors import InputError
 
 MAX_LINE_LENGTH = 1_000_000
-_BLOCK_BYTES = 1 << 20
 _UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".zst": lambda file: pyarrow.CompressedInputStream(file, "zstd"),
 }
-
-
-def digest(path: Path, sheet: str = "") -> int:
-    """Names a file by its content. Each sheet of a workbook counts as a file."""
-    state = xxh3_64(sheet.encode())
-    with open(path, "rb") as file:
-        while block := file.read(_BLOCK_BYTES):
-            state.update(block)
-    return state.intdigest() >> 1
 
 
 def unpack(file: io.BufferedReader, name: str, stack: ExitStack) -> tuple[io.BufferedReader, str]:
@@ -59,7 +48,7 @@ def unpack(file: io.BufferedReader, name: str, stack: ExitStack) -> tuple[io.Buf
 def on_disk(file: IO[bytes], stack: ExitStack) -> IO[bytes]:
     """A copy, for formats that are not read from front to back."""
     copy = stack.enter_context(TemporaryFile())  # noqa: SIM115
-    shutil.copyfileobj(file, copy, _BLOCK_BYTES)
+    shutil.copyfileobj(file, copy)
     return copy
 
 

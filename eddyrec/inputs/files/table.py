@@ -1,25 +1,30 @@
 """Reads a file of any format once, into chunks on disk that can be gone through many times."""
 
 import io
+import json
 import lzma
 import pickle
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 from zipfile import BadZipFile
 
 import pyarrow
+from xxhash import xxh3_64_intdigest
 
 from eddyrec.errors import InputError
+from eddyrec.inputs import frames, values
 from eddyrec.inputs.files import delimited, json_lines, movielens, opening, parquet, sheets
 from eddyrec.inputs.files.chunks import Chunk, check_width
 from eddyrec.inputs.files.names import Required
 from eddyrec.inputs.files.options import Options
 
 _OLD_EXCEL_MAGIC = b"\xd0\xcf\x11\xe0"
+_NAMING_ROWS = 5
 _JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
 _DAMAGE = (OSError, ValueError, EOFError, NotImplementedError, lzma.LZMAError, zlib.error, BadZipFile)
 
@@ -48,6 +53,12 @@ class Table:
         for _ in range(self._chunks):
             chunk = pickle.load(self._spool)
             yield chunk._replace(frame=chunk.frame.reindex(columns=self.columns))
+
+    def digest(self) -> int:
+        """Names the file by its first rows, so that a copy that was saved again, mended or extended is recognised."""
+        rows = (row for chunk in self for row in frames.read_cells(chunk.frame.head(_NAMING_ROWS)))
+        cells = [sorted(filter(None, map(values.text, row.values()))) for row in islice(rows, _NAMING_ROWS)]
+        return xxh3_64_intdigest(json.dumps(cells).encode()) >> 1
 
 
 @contextmanager
