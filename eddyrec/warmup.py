@@ -1,14 +1,21 @@
 """Compiles or loads every kernel before the first real event needs it."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
+from numba.core import event
 
 from eddyrec.config import FieldNames, ModelConfig
 from eddyrec.inputs.events import check
 from eddyrec.inputs.items import read_users
 from eddyrec.inputs.records import decoder_for, read_records
 from eddyrec.inputs.requests import request_of
+from eddyrec.models import jit
 from eddyrec.models.ensemble import Ensemble
 from eddyrec.models.scorers import Predictor
 from eddyrec.roles import SERVE, Role
@@ -22,6 +29,33 @@ from eddyrec.stages.rank import rank
 from eddyrec.state.users import NOBODY, MemoryUsers
 
 
+class _Turn(event.Listener):
+    """Takes a lock at the first kernel that is not on disk."""
+
+    def __init__(self) -> None:
+        kernel: Any = jit.mix
+        self.lock = FileLock(Path(kernel.stats.cache_path, "compiling.lock"), thread_local=False)
+
+    def on_start(self, compiling: event.Event) -> None:
+        self.lock.acquire()
+
+    def on_end(self, compiling: event.Event) -> None:
+        pass
+
+
+@contextmanager
+def taking_turns() -> Iterator[None]:
+    """Of the processes that start together, one compiles, and the others then load what it left on disk."""
+    logging.getLogger(jit.__name__).setLevel(logging.ERROR)  # their supervisor tells of the wait, once for all
+    turn = _Turn()
+    try:
+        with event.install_listener("numba:compile", turn):
+            yield
+    finally:
+        turn.lock.release(force=True)
+
+
+@taking_turns()
 def warm_up(config: ModelConfig, role: str = Role.RANK, fitted: dict[str, Any] | None = None) -> None:
     """Run a few made-up events through the stages, up to `role`. Compiling is slow; after that it is cached."""
     # User 0 has enough events for an archive, and item 0 enough for a test of splitting.

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from contextlib import closing, contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 import httpx
@@ -17,6 +18,8 @@ import pytest
 from eddyrec import Client
 from eddyrec.config import find_system, read_settings
 from eddyrec.errors import EddyrecError, InputError
+from eddyrec.local.folder import claim
+from eddyrec.local.servers import reserve
 from eddyrec.state.connection import connect
 from tests.support import assert_same_state, eventually, messy, tribes
 
@@ -112,6 +115,63 @@ def test_the_commands_of_the_shops_guide(tmp_path):
     *lists, sent = (json.loads(own) for own in printed if own.startswith("{"))
     ranges = [{own["item"][0].translate(str.maketrans("82", "ab")) for own in found["items"]} for found in lists]
     assert (ranges, sent) == ([{"a"}, {"d"}, {"a"}, {"b"}], {"accepted": 1})
+
+
+def test_a_command_waits_for_a_system_that_is_starting(tmp_path):
+    with claim(tmp_path):
+        waiting = subprocess.Popen([*EDDYREC, "status", "--dir", tmp_path], stderr=subprocess.PIPE, text=True)
+        assert "Waiting for `eddyrec up`" in waiting.stderr.readline()
+        assert waiting.poll() is None
+    assert "No running system found" in waiting.communicate(timeout=30)[1]
+
+
+def test_a_port_in_use_is_replaced_and_that_is_said(capsys):
+    with reserve("HTTP", 0) as first, reserve("HTTP", first.getsockname()[1]) as second:
+        said = f"The HTTP port is {second.getsockname()[1]}, not {first.getsockname()[1]}"
+    assert said in capsys.readouterr().err
+
+
+def test_the_help_loads_no_heavy_library():
+    done = subprocess.run([sys.executable, "-X", "importtime", *EDDYREC[1:], "--help"], capture_output=True, text=True)
+    loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    assert "typer" in loaded
+    assert loaded.isdisjoint({"faust", "kafka", "numba", "numpy", "pandas", "pydantic", "redis", "rich", "torch"})
+    assert "...\n" not in done.stdout.partition("Commands:")[2]
+    assert subprocess.check_output([*EDDYREC, "--version"], text=True) == f"eddyrec {version('eddyrec')}\n"
+
+
+def test_compiling_is_announced_only_the_first_time(tmp_path):
+    command = [sys.executable, "-c", "from eddyrec.models.jit import uniform; uniform(1, 2)"]
+    options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "stderr": subprocess.STDOUT, "text": True}
+    assert [subprocess.check_output(command, **options).count("Compiling") for _ in range(2)] == [1, 0]
+
+
+TAKING_TURNS = """
+import numpy, sys
+from eddyrec.models.jit import dot, mix, uniform
+from eddyrec.warmup import taking_turns
+
+with taking_turns():
+    mix(1, 2)
+    print("compiling", flush=True)
+    sys.stdin.readline()
+    uniform(1, 2)
+    dot(numpy.ones(1), numpy.ones(1))
+print(len(dot.stats.cache_hits))
+"""
+
+
+def test_of_workers_that_start_together_one_compiles(tmp_path):
+    def start():
+        environment, pipe = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, subprocess.PIPE
+        process = subprocess.Popen([sys.executable, "-c", TAKING_TURNS], env=environment, stdin=pipe, stdout=pipe)
+        assert process.stdout.readline() == b"compiling\n"
+        return process
+
+    first, second = start(), start()
+    with pytest.raises(subprocess.TimeoutExpired):
+        second.communicate(b"\n", timeout=5)
+    assert (first.communicate(b"\n")[0], second.communicate()[0]) == (b"0\n", b"1\n")
 
 
 def test_settings_come_from_the_environment_over_a_file(tmp_path, monkeypatch):

@@ -33,7 +33,7 @@ After = Annotated[str | None, typer.Option(help="For a further page: `next` from
 def _show(ask: Callable[["Client"], "Listing"], as_json: bool, folder: Path | None, config: Path | None) -> None:
     from eddyrec import display
 
-    with open_client(folder, config) as client:
+    with open_client(folder, config) as client, display.err.status("Loading"):
         found = ask(client)
     if as_json:
         display.as_json(found.as_data())

@@ -41,8 +41,9 @@ def splits(
     """Print the items and users that context splits in two."""
     from eddyrec import display
 
-    with open_client(folder, config) as client:
-        (display.as_json if as_json else display.splits)(client.splits(limit))
+    with open_client(folder, config) as client, display.err.status("Reading all users"):
+        found = client.splits(limit)
+    (display.as_json if as_json else display.splits)(found)
 
 
 @models.command("list")

@@ -36,6 +36,13 @@ def roles_of(given: list[Role] | None) -> list[str]:
 
 def open_client(folder: Path | None, config: Path | None) -> "Client":
     from eddyrec.client import Client
-    from eddyrec.config import find_system
+    from eddyrec.config import DEFAULT_DIR, find_system
 
-    return Client(settings=find_system(folder, config))
+    try:
+        settings = find_system(folder, config)
+    except InputError:
+        from eddyrec.local.folder import wait_for_start
+
+        wait_for_start(folder or DEFAULT_DIR)
+        settings = find_system(folder, config)
+    return Client(settings=settings)

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _MAX_PAUSE_S = 10
 _HEALTHY_S = 30  # after running this long, a child is restarted without a pause
+_REMINDER_S = 30
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
@@ -96,14 +97,17 @@ class Supervisor:
 
     def wait_until(self, ready: Callable[[], bool], what: str, timeout_s: float) -> None:
         """Wait for a start to finish. A child that dies meanwhile is an error."""
-        deadline = time.monotonic() + timeout_s
+        started, reminder_s = time.monotonic(), _REMINDER_S
         while not ready():
             for child in self.children:
                 if child.process and child.process.poll() is not None:
                     child.raise_if_for_good()
                     raise UnavailableError(f"{child.name} could not start. {child.last_words()}")
-            if time.monotonic() > deadline:
+            if (waited_s := time.monotonic() - started) > timeout_s:
                 raise UnavailableError(f"{what} did not start within {timeout_s:g} s.")
+            if waited_s > reminder_s:
+                say(f"{what}: still starting after {reminder_s} s.")
+                reminder_s += _REMINDER_S
             time.sleep(0.05)
 
     def revive(self) -> None:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import socket
 import subprocess
 import uuid
@@ -14,6 +15,7 @@ from eddyrec.config import Settings
 from eddyrec.errors import UnavailableError
 from eddyrec.local import tools
 from eddyrec.local.processes import Child, Supervisor
+from eddyrec.monitoring.logs import say
 from eddyrec.streams.topics import Admin
 
 _HOST = "127.0.0.1"
@@ -100,18 +102,22 @@ def server_child(name: str, command: list[str | Path], home: Path) -> Child:
     return Child(name, command, log_file=home / "log.txt", folder=home, own_group=True, grace_s=30)
 
 
+def reserve(name: str, port: int) -> socket.socket:
+    """A socket that holds `port`, or another if that is in use or 0."""
+    try:
+        return socket.create_server((_HOST, port))
+    except OSError as error:
+        other = socket.create_server((_HOST, 0))
+        say(f"The {name} port is {other.getsockname()[1]}, not {port}: {os.strerror(error.errno or 0)}.")
+        return other
+
+
 def _ports(file: Path) -> dict[str, int]:
     wanted = json.loads(file.read_text()) if file.exists() else {}
-    ports = {}
     with ExitStack() as held:
-        for name in ("kafka", "controller", "redis"):
-            probe = held.enter_context(socket.socket())
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            try:
-                probe.bind((_HOST, wanted.get(name, 0)))
-            except OSError:
-                probe.bind((_HOST, 0))
-            probe.listen()
-            ports[name] = probe.getsockname()[1]
+        ports = {
+            name: held.enter_context(reserve(name, wanted.get(name, 0))).getsockname()[1]
+            for name in ("kafka", "controller", "redis")
+        }
     file.write_text(json.dumps(ports))
     return ports

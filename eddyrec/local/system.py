@@ -1,17 +1,14 @@
 """`eddyrec up`: servers and workers in one folder."""
 
 import json
-import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from eddyrec.config import ENDPOINTS_FILE, Settings
-from eddyrec.errors import InputError
+from eddyrec.local.folder import claim
 from eddyrec.local.processes import Supervisor
-from eddyrec.local.servers import Servers
+from eddyrec.local.servers import Servers, reserve
 from eddyrec.local.workers import start_workers
 from eddyrec.monitoring.logs import say
 from eddyrec.roles import SERVE, Role
@@ -20,13 +17,8 @@ from eddyrec.roles import SERVE, Role
 @contextmanager
 def running(folder: Path, settings: Settings) -> Iterator[tuple[Supervisor, Settings]]:
     """A whole system, ready for events. It is stopped on the way out, and its data stays in `folder`."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / "lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"Another eddyrec is already running in {folder}. Stop it, or choose another --dir.") from None
     endpoints = folder / ENDPOINTS_FILE
-    with lock, Supervisor() as supervisor:
+    with claim(folder), Supervisor() as supervisor:
         endpoints.unlink(missing_ok=True)
         servers = Servers(folder, supervisor)
         say("Starting Kafka and Redis.")
@@ -46,10 +38,5 @@ def running(folder: Path, settings: Settings) -> Iterator[tuple[Supervisor, Sett
 
 
 def _free(port: int) -> int:
-    """`port`, or another if it is in use."""
-    try:
-        probe = socket.create_server(("127.0.0.1", port))
-    except OSError:
-        probe = socket.create_server(("127.0.0.1", 0))
-    with probe:
+    with reserve("HTTP", port) as probe:
         return int(probe.getsockname()[1])

@@ -43,5 +43,5 @@ def start_workers(supervisor: Supervisor, settings: Settings, roles: Iterable[st
         files = [Path(folder, role) for role in roles]
         for file in files:
             supervisor.start(worker(file.name, settings, file))
-        say("Starting the workers. After an install, they first compile the models, which takes a minute or two.")
+        say("Starting the workers. After an install, they first compile the models, which takes a few minutes.")
         supervisor.wait_until(lambda: all(file.exists() for file in files), "The workers", 900)
