@@ -26,5 +26,5 @@ $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "eddyrec needs Python 3.11 or later. Try: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	@echo "Installing eddyrec and its libraries into .venv. With torch that is about 6 GB, and takes a few minutes."
-	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+	$(BIN)/pip install --no-compile --editable '.[dev]'
 	@touch $@
