@@ -10,6 +10,7 @@ import logging
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -59,7 +60,8 @@ def _work(role: str, settings: Settings, ready_file: Path) -> None:
         with suppress(KeyboardInterrupt):
             Trainer(settings, client).run()
     else:
-        asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())  # for the consumer's thread too
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # policies go in Python 3.16
+            asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())  # for the consumer's thread too
         asyncio.new_event_loop().run_until_complete(_consume(role, settings, client, ready))
 
 
