@@ -81,7 +81,7 @@ class Planner:
             if column := mapped.get(field) or next((free.pop(key) for key in spellings if key in free), None):
                 found[field] = column
         if missing := [field for field in _REQUIRED[self._kind] if field not in found]:
-            hint = " If it describes items or users, give --items or --users." if self._kind == "events" else ""
+            hint = " A file of items or users is imported with --items or --users." if self._kind == "events" else ""
             raise InputError(
                 f"{self._path} has no {' column and no '.join(missing)} column; it has: {', '.join(columns):.200}. "
                 f"Say which to take, with {' '.join(f'--map {field}=COLUMN' for field in missing)}.{hint}"
