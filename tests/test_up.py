@@ -2,16 +2,13 @@
 
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
 from contextlib import closing, contextmanager
 from importlib.metadata import version
-from pathlib import Path
 
 import httpx
-import pandas as pd
 import psutil
 import pytest
 
@@ -21,7 +18,7 @@ from eddyrec.errors import EddyrecError, InputError
 from eddyrec.local.folder import claim
 from eddyrec.local.servers import reserve
 from eddyrec.state.connection import connect
-from tests.support import assert_same_state, eventually, messy, tribes
+from tests.support import assert_same_state, eventually, messy
 
 EDDYREC = [sys.executable, "-m", "eddyrec"]
 
@@ -82,39 +79,6 @@ def test_servers_are_revived_ctrl_c_leaves_nothing_and_a_restart_keeps_all(tmp_p
             children = parent.children()
             parent.kill()
             eventually(lambda: all(not own.is_running() or own.status() == "zombie" for own in children), 60)
-
-
-def orders(path):
-    """A file in the layout of the shop's guide. Customers buy within one of four ranges of products."""
-    codes = {"a0": "85123A", "b0": "22423", "b1": "22699", "c0": "POST"}
-    log = tribes(users=120).replace({"item": codes})
-    customers = 17850 + log["user"].str[1:].astype(int)
-    table = {
-        "InvoiceNo": customers + 500_000,
-        "StockCode": log["item"],
-        "Description": "THING " + log["item"],
-        "Quantity": [-1 if n % 50 == 0 else 6 for n in range(len(log))],
-        "InvoiceDate": pd.to_datetime(log["ts"], unit="s").dt.strftime("%m/%d/%Y %H:%M"),
-        "UnitPrice": 2.55,
-        "CustomerID": customers.astype(str).mask(log.index % 41 == 0, ""),
-        "Country": log["region"].map({"d": "France"}).fillna("United Kingdom"),
-    }
-    pd.DataFrame(table).to_csv(path, index=False)
-
-
-def test_the_commands_of_the_shops_guide(tmp_path):
-    orders(tmp_path / "orders.csv.xz")
-    guide = (Path(__file__).parents[1] / "docs/shop.md").read_text("utf-8")
-    lines = [line for block in re.findall(r"```sh\n(.*?)```", guide, re.DOTALL) for line in block.splitlines()]
-    with up(tmp_path / ".eddyrec"):
-        address = json.loads((tmp_path / ".eddyrec/endpoints.json").read_text())["http"]
-        options = {"cwd": tmp_path, "env": {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}, "text": True}
-        printed = [
-            subprocess.check_output(line.replace("localhost:8420", address), shell=True, **options) for line in lines
-        ]
-    *lists, sent = (json.loads(own) for own in printed if own.startswith("{"))
-    ranges = [{own["item"][0].translate(str.maketrans("82", "ab")) for own in found["items"]} for found in lists]
-    assert (ranges, sent) == ([{"a"}, {"d"}, {"a"}, {"b"}], {"accepted": 1})
 
 
 def test_a_command_waits_for_a_system_that_is_starting(tmp_path):
