@@ -323,6 +323,13 @@ def test_times_may_count_days_from_a_date(read):
     assert read(CLEAN.replace("ts", "date"), "--days-from", "1899-12-30") == (EXPECTED, {})
 
 
+def test_a_day_that_may_have_thousands_is_not_guessed(read):
+    content, options = "user;item;date\nu;a;1.500\n", ("--days-from", "1970-01-01")
+    with pytest.raises(InputError, match=r"row 2: cannot tell whether the day '1\.500'"):
+        read(content, *options)
+    assert read(content, *options, "--decimal-point")[0][0]["ts"] == 1.5 * 86_400
+
+
 def test_every_refused_row_is_listed_with_its_line(read, small_chunks):
     faulty = {
         '=1+1,,,2024-03-01,"two\nlines"': "item is missing",

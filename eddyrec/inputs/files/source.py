@@ -22,6 +22,7 @@ from eddyrec.inputs.files.options import Options
 from eddyrec.inputs.files.refused import Refused
 
 _ROUNDED = r"\d([.,]\d+)?[eE]\+\d\d"  # 1.23457E+18
+_THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}"
 
 
 @dataclass
@@ -41,9 +42,9 @@ class Source:
 
     def spelling(self, field: str) -> times.Spelling:
         """How the times in `field` are written, judging by the whole file."""
-        parts = (self.plan.field_series(own.frame)[field] for own in (self.table if field in self.plan.fields else ()))
-        spelling = times.survey(parts, self.options.day_first, field)
+        spelling = times.survey(self._parts(field), self.options.day_first, field)
         if field == "ts" and self.options.days_from:
+            self._check_thousands(field)
             return spelling._replace(day_zero_s=values.seconds(self.options.days_from))
         if spelling.day_number:
             raise InputError(
@@ -58,6 +59,20 @@ class Source:
                 "Else name the column of times with --map ts=COLUMN, or give this one to --keep or --drop."
             )
         return spelling
+
+    def _check_thousands(self, field: str) -> None:
+        """Where commas do not separate the cells, they may be the decimal mark, and then 1.200 is a whole number."""
+        if self.table.separator in ("", ",") or self.options.decimal_comma is False:
+            return
+        for column in self._parts(field):
+            if len(unclear := column[column.str.fullmatch(_THOUSANDS)]):
+                raise InputError(
+                    f"{self.table.path}, row {unclear.index[0]}: cannot tell whether the day {unclear.iloc[0]!r} has "
+                    "decimals or thousands. Give --decimal-point, or save the file without thousands marks."
+                )
+
+    def _parts(self, field: str) -> Iterator[pd.Series]:
+        return (self.plan.field_series(own.frame)[field] for own in (self.table if field in self.plan.fields else ()))
 
 
 @contextmanager
