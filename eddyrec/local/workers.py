@@ -1,6 +1,5 @@
 """Starts worker processes."""
 
-import os
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -8,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from eddyrec.config import Settings
-from eddyrec.local.processes import Child, Supervisor
+from eddyrec.local.processes import TRAINING_THREADS, Child, Supervisor
 from eddyrec.monitoring.logs import say
 from eddyrec.roles import SERVE, Role
 from eddyrec.security import WITH_SECRETS
@@ -17,18 +16,16 @@ from eddyrec.streams.topics import Admin, Topics
 from eddyrec.web.access import Access
 
 _THREAD_VARIABLES = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
-_MAX_TRAINING_THREADS = 4  # the networks are too small for more
 
 
 def worker(role: str, settings: Settings, ready_file: Path) -> Child:
     """Settings travel on standard input, where other users of the machine cannot read their passwords."""
     command = [sys.executable, "-P", "-m", "eddyrec.streams.worker", role, str(ready_file)]
-    threads = min((os.cpu_count() or 1) // 4, _MAX_TRAINING_THREADS) if role == Role.TRAIN else 1
     return Child(
         f"The {role} worker",
         command,
         stdin=settings.model_dump_json(context=WITH_SECRETS).encode() + b"\n",
-        environment=dict.fromkeys(_THREAD_VARIABLES, str(max(threads, 1))),
+        environment=dict.fromkeys(_THREAD_VARIABLES, str(TRAINING_THREADS if role == Role.TRAIN else 1)),
     )
 
 
