@@ -1,5 +1,7 @@
 """Commands that read a file."""
 
+import os
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -44,6 +46,9 @@ DayFirst = Annotated[
     bool | None,
     typer.Option("--day-first/--month-first", help="How to read dates like 01/02/2024, if the file does not show it."),
 ]
+DaysFrom = Annotated[
+    datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The times are numbers of days since this date.")
+]
 
 
 def _options(ctx: typer.Context) -> Options:
@@ -55,6 +60,7 @@ def _options(ctx: typer.Context) -> Options:
         drop=given["drop"] or (),
         type=given["event_type"],
         day_first=given["day_first"],
+        days_from=given["days_from"],
         decimal_comma=given["decimal_comma"],
         encoding=given["encoding"],
         sheet=given["sheet"],
@@ -74,6 +80,7 @@ def import_(
     drop: Drop = None,
     event_type: Type = None,
     day_first: DayFirst = None,
+    days_from: DaysFrom = None,
     decimal_comma: DecimalComma = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
@@ -111,17 +118,20 @@ def evaluate(
     drop: Drop = None,
     event_type: Type = None,
     day_first: DayFirst = None,
+    days_from: DaysFrom = None,
     decimal_comma: DecimalComma = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
     refused: Refused = None,
     config: Config = None,
 ) -> None:
-    """Replay a log in time order, and compare eddyrec with popularity and with each model alone. Needs no servers."""
+    """Measure how well eddyrec does on a log. It is compared with popularity and each model alone, without servers."""
     from eddyrec import display
     from eddyrec.config import read_settings
     from eddyrec.evaluation import command, tables
+    from eddyrec.local.processes import TRAINING_THREADS
 
+    os.environ.setdefault("OMP_NUM_THREADS", str(TRAINING_THREADS))  # read when the first training loads torch
     options = _options(ctx)
     report = command.evaluate_file(file, items, read_settings(config), scored, context or [], options)
     (display.as_json if as_json else tables.show)(report)
