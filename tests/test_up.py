@@ -113,7 +113,7 @@ def test_compiling_is_announced_only_the_first_time(tmp_path):
 TAKING_TURNS = """
 import numpy, sys
 from eddyrec.models.jit import dot, mix, uniform
-from eddyrec.warmup import taking_turns
+from eddyrec.serving.warmup import taking_turns
 
 with taking_turns():
     mix(1, 2)

@@ -1,6 +1,5 @@
 """Commands that read a file."""
 
-import os
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -129,9 +128,7 @@ def evaluate(
     from eddyrec import display
     from eddyrec.config import read_settings
     from eddyrec.evaluation import command, tables
-    from eddyrec.local.processes import TRAINING_THREADS
 
-    os.environ.setdefault("OMP_NUM_THREADS", str(TRAINING_THREADS))  # read when the first training loads torch
     options = _options(ctx)
     report = command.evaluate_file(file, items, read_settings(config), scored, context or [], options)
     (display.as_json if as_json else tables.show)(report)

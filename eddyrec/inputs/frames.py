@@ -28,7 +28,7 @@ def as_frame(table: Any, required: tuple[str, ...]) -> pd.DataFrame:
     return frame
 
 
-def read_frame(table: Any, day_first: bool | None = None) -> Columns:
+def read_frame(table: Any) -> Columns:
     """The events in a frame. Columns other than FIELDS are context, as are the dicts in a column `context`."""
     if type(table) is list and len(table) == 1 and (columns := _read_plain(table[0])):
         return columns
@@ -46,7 +46,7 @@ def read_frame(table: Any, day_first: bool | None = None) -> Columns:
             f"There are {len(extra)} columns besides {', '.join(FIELDS)}. They count as context, and the limit is "
             f"{values.MAX_CONTEXT_FIELDS}. Leave some out."
         )
-    return read_series(series, extra, times.survey([series["ts"]] if "ts" in series else [], day_first), size)
+    return read_series(series, extra, times.survey([series["ts"]] if "ts" in series else [], None), size)
 
 
 def _read_plain(event: Any) -> Columns | None:

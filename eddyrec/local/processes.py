@@ -18,8 +18,6 @@ from eddyrec.monitoring.logs import say
 
 log = logging.getLogger(__name__)
 
-# The networks are too small for more than four. With one for each core, a busy machine trains many times slower.
-TRAINING_THREADS = max(min((os.cpu_count() or 1) // 4, 4), 1)
 _MAX_PAUSE_S = 10
 _HEALTHY_S = 30  # after running this long, a child is restarted without a pause
 _REMINDER_S = 30

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from eddyrec.config import Settings
-from eddyrec.local.processes import TRAINING_THREADS, Child, Supervisor
+from eddyrec.local.processes import Child, Supervisor
 from eddyrec.monitoring.logs import say
 from eddyrec.roles import SERVE, Role
 from eddyrec.security import WITH_SECRETS
@@ -25,7 +25,7 @@ def worker(role: str, settings: Settings, ready_file: Path) -> Child:
         f"The {role} worker",
         command,
         stdin=settings.model_dump_json(context=WITH_SECRETS).encode() + b"\n",
-        environment=dict.fromkeys(_THREAD_VARIABLES, str(TRAINING_THREADS if role == Role.TRAIN else 1)),
+        environment={} if role == Role.TRAIN else dict.fromkeys(_THREAD_VARIABLES, "1"),
     )
 
 

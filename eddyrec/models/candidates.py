@@ -7,6 +7,7 @@ import numpy as np
 from eddyrec.models.arrays import HIDDEN, Ragged
 from eddyrec.models.base import Offer, Scope
 from eddyrec.models.jit import extremes, kernel, lean_kernel
+from eddyrec.models.tables import Memory
 
 QUOTA_STEP = 50  # offers' quotas are for lists of up to this many items
 _SEEN = -1
@@ -21,7 +22,7 @@ def choose(
     closes: np.ndarray,
     scope: Scope,
     at_least: int,
-    marks: np.ndarray,
+    memory: Memory,
 ) -> tuple[Ragged, np.ndarray]:
     """The items within `scope` that `offers` put forward, and for each a bit for every model that did.
 
@@ -36,7 +37,7 @@ def choose(
     for n, (model, offer) in enumerate(offers):
         terms[n] = 1 << model, offer.quota * steps, len(offer.items), 0 if offer.scores is None else offer.scores.ndim
     barred = (*taste, *scope.excluded, closes, scope.now, scope.masks, scope.mask_numbers)
-    chosen, starts, sources = _choose(items, scores, bounds, terms, *barred, at_least, marks)
+    chosen, starts, sources = _choose(items, scores, bounds, terms, *barred, at_least, memory.marks(), memory.marks(1))
     return Ragged(chosen, starts), sources
 
 
@@ -56,6 +57,7 @@ def _choose(
     mask_numbers: np.ndarray,
     at_least: int,
     marks: np.ndarray,
+    other_marks: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     queries = len(seen_starts) - 1
     chosen = np.empty(queries * min(terms[:, _QUOTA].sum() + at_least, len(closes)), np.int32)
@@ -65,7 +67,8 @@ def _choose(
     for offer in range(len(terms)):
         for query in range(queries):
             longest = max(longest, bounds[offer, 1, query] - bounds[offer, 0, query])
-    best, sums, spare = np.empty(longest + 1, np.int32), np.empty(longest, np.float32), np.empty(longest, np.int32)
+    best, best_scores = np.empty(longest + 1, np.int32), np.empty(longest, np.float32)
+    distinct, sums = np.empty_like(best), np.empty_like(best_scores)
     no_mask = np.full(1, 255, np.uint8)
     for query in range(queries):
         for n in range(seen_starts[query], seen_starts[query + 1]):
@@ -83,11 +86,11 @@ def _choose(
             first_item, first_score = first_item + size, first_score + size * (queries if kind == _SHARED else kind)
             if kind != _IN_ORDER:
                 offered, own = items[low:high], scores[low + shift : high + shift]
-                if kind == _SHARED:
-                    count = _skim(offered, own, quota, closes, now, mask, marks, best, sums)
-                else:
-                    count = _add_up(offered, own, closes, now, mask, marks, best, sums, spare)
-                count = _keep_best(best, sums, count, quota)
+                if kind == _SUMMED:
+                    count = _add_up(offered, own, other_marks, distinct, sums)
+                    offered, own = distinct[:count], sums[:count]
+                count = _skim(offered, own, quota, closes, now, mask, marks, best, best_scores)
+                count = _keep_best(best, best_scores, count, quota)
             else:
                 count = 0
                 while low < high and count < quota and items[low] >= 0:
@@ -130,30 +133,18 @@ def _is_open(closes: int, now: int) -> bool:
 
 
 @lean_kernel
-def _add_up(
-    items: np.ndarray,
-    scores: np.ndarray,
-    closes: np.ndarray,
-    now: int,
-    mask: np.ndarray,
-    marks: np.ndarray,
-    distinct: np.ndarray,
-    sums: np.ndarray,
-    old: np.ndarray,
-) -> int:
-    """Sum the scores of each unseen item. Meanwhile, marks below _SEEN point into `sums`."""
+def _add_up(items: np.ndarray, scores: np.ndarray, marks: np.ndarray, distinct: np.ndarray, sums: np.ndarray) -> int:
+    """Sum the scores of each item, without a branch, which would be a guess."""
     count = 0
+    sums[: len(items)] = 0
     for n in range(len(items)):
-        if not _passes(mask[(items[n] >> 3) * (len(mask) > 1)], items[n]):
-            continue
-        mark = marks[items[n]]
-        if mark < _SEEN:
-            sums[-2 - mark] += scores[n]
-        elif mark != _SEEN and _is_open(closes[items[n]], now):
-            distinct[count], sums[count], old[count], marks[items[n]] = items[n], scores[n], mark, -2 - count
-            count += 1
+        new = marks[items[n]] == 0
+        count += new
+        marks[items[n]] = place = marks[items[n]] + new * count
+        distinct[place - 1] = items[n]
+        sums[place - 1] += scores[n]
     for n in range(count):
-        marks[distinct[n]] = old[n]
+        marks[distinct[n]] = 0
     return count
 
 
@@ -170,7 +161,7 @@ def _skim(
     found_scores: np.ndarray,
 ) -> int:
     """Find the best `quota` of distinct items that may be given, and some more, without looking up all of them."""
-    wanted = 2 * quota
+    wanted = quota + quota // 2 + 1
     while True:
         floor = _bracket(scores, wanted, wanted // 2)[0] if wanted < len(items) else np.float32(-np.inf)
         above = count = 0
@@ -214,7 +205,7 @@ def _keep_best(items: np.ndarray, scores: np.ndarray, count: int, quota: int) ->
         return count
     low, high = _bracket(scores[:count], quota, 0)
     kept = 0
-    for n in range(count):  # without a branch, which would be a guess
+    for n in range(count):
         items[kept], items[n], scores[kept], scores[n] = items[n], items[kept], scores[n], scores[kept]
         kept += scores[kept] > high
     for n in range(kept, count if kept < quota else kept):

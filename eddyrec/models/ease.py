@@ -93,7 +93,7 @@ def _fold_in(vectors: np.ndarray, numbers: np.ndarray, taste: np.ndarray, starts
         recent, weighted = users[query, 0], users[query, 1]
         recency, recent_squares, squares = np.float32(1), np.float32(1e-9), np.float32(1e-9)
         for n in range(starts[query], min(starts[query + 1], starts[query] + _TASTE_ITEMS)):
-            if taste[n]["weight"] != 0:
+            if taste[n]["weight"] > 0:
                 weight = np.sqrt(abs(taste[n]["weight"]))
                 for k in range(RANK if numbers[n] >= 0 else 0):
                     recent[k] += recency * vectors[numbers[n], k]

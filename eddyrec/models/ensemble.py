@@ -121,9 +121,7 @@ class Ensemble:
         offers = [(number, offer) for number, model in enumerate(self.models) for offer in model.offer(queries)]
         offers += [(len(self.models), offer) for offer in scope.offers]
         closes = self.catalogue.closes.values[: self.memory.items.size]
-        return self.describe_given(
-            queries, *choose(offers, queries.taste, closes, scope, at_least, self.memory.marks())
-        )
+        return self.describe_given(queries, *choose(offers, queries.taste, closes, scope, at_least, self.memory))
 
     def describe_given(self, queries: Queries, candidates: Ragged, sources: np.ndarray) -> Described:
         features = np.zeros((len(self.ranker.prior), len(sources)), np.float32)

@@ -68,7 +68,7 @@ class Table:
         """The row of each key, new where needed. New rows get their entry of `names` in the column "name"."""
         keys = np.ascontiguousarray(keys)
         rows = self.find(keys)
-        missing = np.flatnonzero(rows < 0)
+        missing = (rows < 0).nonzero()[0]
         if len(missing):
             firsts = np.sort(missing[np.unique(keys[missing], return_index=True)[1]])
             reused, self._free = np.split(self._free_rows(), [len(firsts)])
@@ -137,7 +137,7 @@ class Memory:
         self.items = self.table("items")
         self.item_ids = self.items.column("name", object)
         self.erased = self.table("erased")  # users' keys
-        self._marks = np.zeros(0, np.int32)
+        self._marks = np.zeros((2, 0), np.int32)
 
     def table(self, name: str) -> Table:
         if name not in self.tables:
@@ -148,11 +148,11 @@ class Memory:
         """A small array that is saved whole. Change it in place."""
         return self.arrays.setdefault(name, first)
 
-    def marks(self) -> np.ndarray:
-        """Scratch space with one zero for each item row. A kernel that uses it puts the zeros back."""
-        if len(self._marks) < self.items.capacity:
-            self._marks = np.zeros(self.items.capacity, np.int32)
-        return self._marks
+    def marks(self, number: int = 0) -> np.ndarray:
+        """One of two scratch spaces with a zero for each item row. A kernel that uses it puts the zeros back."""
+        if self._marks.shape[1] < self.items.capacity:
+            self._marks = np.zeros((2, self.items.capacity), np.int32)
+        return self._marks[number]
 
 
 @lean_kernel

@@ -26,7 +26,7 @@ class TraitIndex:
         if self._catalogue.traits.size and batch.first_for("traits"):
             traits, weight = self._catalogue.item_traits.values, (batch.learned + 1000.0) ** 2
             columns = [array for own in (self._lately, self.chosen) for array in (own.values, own.changed)]
-            _learn(traits, *columns, self.all_chosen, weight, batch.steps, batch.at, batch.freshness)
+            _learn(traits, batch.steps, batch.at, batch.freshness, weight, self.all_chosen, *columns)
 
     def retire(self, gone: np.ndarray) -> None:
         drop_slots(gone, self._lately)
@@ -39,15 +39,15 @@ class TraitIndex:
 @lean_kernel
 def _learn(
     traits: np.ndarray,
+    steps: np.ndarray,
+    at: np.ndarray,
+    freshness: np.ndarray,
+    weight: float,
+    all_chosen: np.ndarray,
     lately: np.ndarray,
     changed: np.ndarray,
     chosen: np.ndarray,
     chosen_changed: np.ndarray,
-    all_chosen: np.ndarray,
-    weight: float,
-    steps: np.ndarray,
-    at: np.ndarray,
-    freshness: np.ndarray,
 ) -> None:
     for event, place in enumerate(at):
         item = steps[place]["item"]

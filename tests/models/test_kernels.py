@@ -35,20 +35,25 @@ def test_top_is_a_stable_sort(seed, k):
     assert [place for place in top(scores, starts_of([5, 25]), k)[1] if place >= 0] == expected.tolist()
 
 
-@given(seeds, st.integers(1, 30), st.sampled_from([3, 1000]))
-def test_a_scored_offer_gives_the_best_unseen_sums(seed, quota, levels):
-    rng = np.random.default_rng(seed)
-    items, scores = rng.integers(0, 60, 150).astype(np.int32), rng.integers(0, levels, 150).astype(np.float32)
-    seen, hidden, marks = np.zeros(10, TASTE), rng.random(60) < 0.1, np.zeros(60, np.int32)
+@given(seeds, st.integers(1, 30), st.sampled_from([3, 1000]), st.sampled_from([0.1, 0.7]), st.booleans())
+def test_a_scored_offer_gives_the_best_unseen_sums(seed, quota, levels, hidden_share, shared):
+    rng, memory = np.random.default_rng(seed), Memory()
+    items = (rng.permutation(200)[:150] if shared else rng.integers(0, 60, 150)).astype(np.int32)
+    scores = rng.integers(-1, levels, (2, 150)).astype(np.float32)
+    seen, hidden = np.zeros(10, TASTE), rng.random(200) < hidden_share
     seen["item"], seen["barred"] = np.arange(10), True
-    offer = Offer(items, np.array([0]), np.array([150]), quota, scores)
+    if shared:
+        offer = Offer.to_all(items, scores, np.ones(2, bool), quota)
+    else:
+        offer = Offer(np.tile(items, 2), np.array([0, 150]), np.array([150, 300]), quota, scores.ravel())
     chosen, sources = choose(
-        [(2, offer)], Ragged(seen, starts_of([10])), hidden * HIDDEN, Scope.at(np.zeros(1, int)), 1, marks
+        [(2, offer)], Ragged(seen, starts_of([0, 10])), hidden * HIDDEN, Scope.at(np.zeros(2, int)), 1, memory
     )
-    sums = pd.Series(scores).groupby(items).sum().drop([*range(10), *np.flatnonzero(hidden)], errors="ignore")
-    assert sorted(sums[chosen.values]) == sorted(sums.nlargest(quota))
+    sums = pd.Series(scores[1]).groupby(items).sum().drop([*range(10), *np.flatnonzero(hidden)], errors="ignore")
+    assert sorted(sums[chosen.part(1)]) == sorted(sums.nlargest(quota))
     assert set(sources) == {4}
-    assert not marks.any()
+    assert not memory.marks().any()
+    assert not memory.marks(1).any()
 
 
 @given(st.lists(st.tuples(st.booleans(), st.sets(st.integers(0, 2000), max_size=400)), max_size=25))

@@ -1,5 +1,6 @@
 """The training loop of every network."""
 
+import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from torch import Tensor, nn
 from eddyrec.errors import TrainingError
 from eddyrec.models.trained import Arrays, Effort
 
+# The networks are too small for more than four. With one for each core, a busy machine trains many times slower.
+_THREADS = max(min((os.cpu_count() or 1) // 4, 4), 1)
 _WARM_UP_STEPS = 10
 _MAX_GRADIENT = 1.0
 
@@ -27,6 +30,15 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+@contextmanager
+def _few_threads() -> Iterator[None]:
+    torch.set_num_threads(min(before := torch.get_num_threads(), _THREADS))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def weights_of(network: nn.Module) -> Arrays:
@@ -49,7 +61,7 @@ def train(
     network.to(device).train()
     optimiser = torch.optim.AdamW(network.parameters(), rate, betas=(0.9, 0.98), weight_decay=decay, fused=True)
     total, started = torch.zeros((), device=device), time.monotonic()
-    with torch.enable_grad():
+    with torch.enable_grad(), _few_threads():
         for number, (done, batch) in enumerate(batches, 1):
             if (done := max(done, (time.monotonic() - started) / effort.seconds)) >= 1:
                 break
