@@ -40,6 +40,8 @@ share.coordinator.state.topic.replication.factor=1
 share.coordinator.state.topic.min.isr=1
 log.cleaner.dedupe.buffer.size=16777216
 log.segment.bytes=268435456
+num.network.threads=1
+num.io.threads=2
 """
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
+import hiredis
 import redis
 from redis.backoff import ExponentialBackoff, NoBackoff
 from redis.retry import Retry
@@ -22,6 +23,13 @@ _OLDEST = (6, 2)  # for SMISMEMBER
 _CONNECTIONS = 10_000  # one for each thread that is asking; past its default of 100, redis-py fails rather than waits
 
 Redis = Any  # redis-py's annotations mix its blocking and awaitable clients
+
+
+class _Packer:
+    """Hands a command straight to hiredis. redis-py would first go through its arguments three times in Python."""
+
+    def pack(self, command: str | bytes, *arguments: Any) -> list[bytes]:
+        return [hiredis.pack_command((*command.split(), *arguments))]
 
 
 def connect(url: str) -> Redis:
@@ -62,7 +70,8 @@ def _open(url: str) -> Redis:
     if url.startswith("rediss:"):
         # The URL's own options win. Without any password for a key, OpenSSL would ask for one on the terminal.
         options |= {"ssl_check_hostname": True, "ssl_password": ""}
-    client = redis.Redis.from_url(url, retry=Retry(ExponentialBackoff(cap=1, base=0.05), retries=4), **options)
+    retry = Retry(ExponentialBackoff(cap=1, base=0.05), retries=4)
+    client = redis.Redis.from_url(url, retry=retry, command_packer=_Packer(), **options)
     try:
         greeting = client.execute_command("HELLO")  # which, unlike INFO, no ACL can forbid
     except redis.ResponseError:  # a proxy, or a server that is too old for HELLO with no arguments

@@ -16,7 +16,7 @@ from eddyrec.models.arrays import objects
 from eddyrec.models.tables import Column, Memory, Table
 from eddyrec.state.formats import VERSIONS, check_version
 
-PAGES_PER_TURN = 1000
+PAGES_PER_TURN = 300
 _PAGE_BYTES = 512
 _FIRST = re.compile("^array/|/(key|name|closes)/")  # what says which rows there are, and which may be listed
 

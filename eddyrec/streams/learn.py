@@ -24,7 +24,7 @@ _SWEEP_AGAIN_S = 5
 _FEW_EVENTS = 20
 _CHECKPOINT_S = 1.0
 _MAX_PAUSE_S = 15
-_CHECKPOINT_SHARE = 0.07  # of the time, when many events are coming
+_CHECKPOINT_SHARE = 0.04  # of the time, when many events are coming
 
 
 class Learn(FencedStage):

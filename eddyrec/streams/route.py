@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Mapping
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,7 @@ class _Lines:
                     for index, line in enumerate(lines)
                     if line
                 ]
-        self.places = np.array(places, _PLACE)
+        self.places = np.fromiter(chain.from_iterable(places), np.int64).view(_PLACE)
         for number, partition in enumerate(step):
             if partition in skipped:
                 positions = self.places["offset"] << INDEX_BITS | self.places["index"]
@@ -68,7 +68,7 @@ class _Lines:
 
 class Route(FencedStage):
     held_by = ("backup", "restore")
-    gather_s = 0.035  # this paces the later stages too
+    gather_s = 0.02  # this paces the later stages too
 
     def __init__(self, settings: Settings, client: Redis, admin: Admin) -> None:
         super().__init__(settings, client, admin)
