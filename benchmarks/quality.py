@@ -1,70 +1,52 @@
-"""Live quality through Kafka and Redis beside the same figure in process, and rating error beside River.
+"""The quality tables in one run, with default settings and the peers beside us.
 
-    python benchmarks/quality.py FOLDER/events.parquet
+    python benchmarks/quality.py LOG/events.parquet ... --ratings ml-100k/events.parquet --peer-python PEERS/bin/python
 
-`items.parquet` in the same folder is the catalogue. Events are published one to a record, keyed by user.
+items.parquet beside a log is its catalogue. The methods are in next_item.py and rating_error.py, and speed.py says how
+PEERS is made. Choose settings with --validate only.
 """
 
 import argparse
-import json
-import tempfile
-import time
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import pandas as pd
-from pipeline import load_topic
-from river import metrics, optim, reco
-
-from eddyrec import Client, Recommender, Settings
-from eddyrec.for_river import RatingRanker
-from eddyrec.inputs import lines
-from eddyrec.local.system import running
+from next_item import CONTENDERS
+from table import markdown
 
 
-def live(log: pd.DataFrame, items: pd.DataFrame) -> dict[str, object]:
-    recommender = Recommender()
-    recommender.add_items(items)
-    recommender.learn(log)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        running(Path(folder), Settings()) as (_, settings),
-        Client(settings=settings) as client,
-    ):
-        client.add_items(items)
-        client.wait()
-        load_topic(settings, client.topics.events, lines.of_events(log).lines, log["user"]).commit_transaction()
-        while (status := client.status()).events_learned < len(log):
-            time.sleep(0.5)
-    return {"in_process": recommender.quality().ndcg["ranker"], "through_kafka": status.quality["ndcg"]["ranker"]}
-
-
-def rating_error(log: pd.DataFrame) -> dict[str, object]:
-    """Every rating is predicted, and then learned."""
-    river = reco.BiasedMF(n_factors=10, bias_optimizer=optim.SGD(0.025), latent_optimizer=optim.SGD(0.05), seed=0)
-    figures = {}
-    for name, model in {"eddyrec": RatingRanker(), "river": river}.items():
-        error = metrics.RMSE()
-        for user, item, rating in zip(log["user"], log["item"], log["rating"], strict=True):
-            error.update(rating, model.predict_one(user, item))
-            model.learn_one(user, item, rating)
-        figures[name] = round(error.get(), 4)
-    return figures
+def measure(python: str, script: str, *arguments: object) -> list[float]:
+    command = [python, Path(__file__).with_name(script), *map(str, arguments)]
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    printed = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout.split()
+    print(*arguments, *printed, file=sys.stderr, flush=True)
+    return list(map(float, printed))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("events", type=Path)
-    parser.add_argument("--ratings", action="store_true", help="measure rating error instead")
-    arguments = parser.parse_args()
-    # Ties are shuffled: their order in a file often follows the item id.
-    log = pd.read_parquet(arguments.events).sample(frac=1, random_state=0).sort_values("ts", kind="stable")
-    catalogue = arguments.events.with_name("items.parquet")
-    items = pd.read_parquet(catalogue) if catalogue.exists() else pd.DataFrame()
-    print(
-        json.dumps(
-            {"log": arguments.events.parent.name, **(rating_error(log) if arguments.ratings else live(log, items))}
-        )
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("logs", type=Path, nargs="+")
+    parser.add_argument("--ratings", type=Path, help="a log on which to measure rating error")
+    parser.add_argument("--peer-python", default=sys.executable, help="one that has requirements.txt")
+    parser.add_argument("--validate", action="store_true", help="use only the first 80%% of each log")
+    given = parser.parse_args()
+    share = 0.8 if given.validate else 1
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        errors = given.ratings and pool.submit(measure, sys.executable, "rating_error.py", given.ratings, share)
+        cells = {
+            name: [
+                pool.submit(measure, given.peer_python if "implicit" in name else sys.executable, "next_item.py", *own)
+                for own in ((name, log, share) for log in given.logs)
+            ]
+            for name in CONTENDERS
+        }
+    rows = [[name, *("{:.4f} ±{:.4f}".format(*cell.result()) for cell in own)] for name, own in cells.items()]
+    print(markdown(["NDCG@10", *(log.resolve().parent.name for log in given.logs)], rows))
+    if errors:
+        row = [given.ratings.resolve().parent.name, *(f"{own:.4f}" for own in errors.result())]
+        print(f"\n{markdown(['RMSE', 'eddyrec', 'River BiasedMF'], [row])}")
 
 
 if __name__ == "__main__":

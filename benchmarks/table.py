@@ -1,4 +1,4 @@
-"""The rows of the speed table."""
+"""The tables that benchmarks print."""
 
 from typing import NamedTuple
 
@@ -19,6 +19,10 @@ class Row(NamedTuple):
             ratio = self.ours / self.theirs if self.unit.endswith("/s") else self.theirs / self.ours
             beside = [f"{figure(self.theirs)} {self.unit}", figure(ratio)]
         return f"| {' | '.join([self.work, f'{figure(self.ours)} {self.unit}', self.peer, *beside, self.aim])} |"
+
+
+def markdown(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
 def figure(value: float) -> str:
