@@ -42,6 +42,8 @@ log.cleaner.dedupe.buffer.size=16777216
 log.segment.bytes=268435456
 num.network.threads=1
 num.io.threads=2
+log.flush.interval.ms=1000
+log.flush.scheduler.interval.ms=1000
 """
 
 
