@@ -279,3 +279,38 @@ def test_predicted_ratings_learn_biases_and_tastes():
     predicted = [recommender.predict_rating(user, item) for user, item in zip(users[-300:], items[-300:], strict=True)]
     assert np.sqrt(np.mean((predicted - truth[-300:]) ** 2)) < 0.3  # biases alone cannot get below 0.7
     assert recommender.predict_rating("stranger", "unknown") == pytest.approx(log["rating"].mean(), abs=0.01)
+
+
+def test_single_events_are_refused_at_once_and_seen_by_every_later_call(recommender, tmp_path):
+    for n in range(300):
+        recommender.learn([{"user": "drip", "item": f"c{n % 5}"}])
+    with pytest.raises(InputError, match="item is missing"):
+        recommender.learn([{"user": "drip", "item": ""}])
+    recommender.learn([{"user": "drip", "item": "last"}])
+    recommender.save(tmp_path / "saved")
+    for own in (recommender, Recommender.load(tmp_path / "saved")):
+        assert (exported := own.export_user("drip"))["events"] == 301
+        assert exported["recent"][-1]["item"] == "last"
+    recommender.learn([{"user": "drip", "item": "c9"}])
+    recommender.erase_user("drip")
+    assert recommender.export_user("drip")["events"] == 0
+
+
+def test_a_rating_follows_the_users_ratings_of_items_with_the_same_raters():
+    """With forty circles of items, no few factors could hold what each user thinks of each."""
+    rng, recommender = np.random.default_rng(0), Recommender(models=["rating_factors"])
+    visits = [(user, circle, rng.choice([2, 4])) for user in range(400) for circle in rng.permutation(40)[:4]]
+    recommender.learn(
+        [{"user": user, "item": f"{circle}-{n}", "rating": stars} for user, circle, stars in visits for n in range(3)]
+    )
+    opinions = {circle: 2 + 2 * (circle % 2) for circle in range(8)}
+    recommender.learn(
+        [
+            {"user": "x", "item": f"{circle}-{n}", "rating": stars}
+            for n in range(2)
+            for circle, stars in opinions.items()
+        ]
+    )
+    assert all(
+        (recommender.predict_rating("x", f"{circle}-2") > 3) == (stars > 3) for circle, stars in opinions.items()
+    )

@@ -1,12 +1,13 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from eddyrec.config import FieldNames
-from eddyrec.inputs import lines
+from eddyrec.inputs import frames, lines
 from eddyrec.inputs.events import check
 from eddyrec.inputs.items import read_items
 from eddyrec.inputs.records import decoder_for, read_records
@@ -147,3 +148,23 @@ def test_items_become_traits():
     }
     assert (updates.item_ids[:2], updates.closes, updates.traits[1]) == (["7", "8"], [0, HIDDEN], None)
     assert refusals == {2: "hidden is neither true nor false: 'maybe'", 3: "item is missing"}
+
+
+CELLS = st.sampled_from(
+    ["a", "", "7", "4.5", 7, -1, 0, 4.5, 7.0, 20240131, START, 2**70, float("nan"), np.inf, None, True]
+)
+
+
+@given(
+    st.fixed_dictionaries(
+        {"user": CELLS | st.text("ab"), "item": CELLS | st.text("ab")},
+        optional=dict.fromkeys(["type", "id", "session", "rating", "ts", "count", "Device"], CELLS)
+        | {"context": CELLS | st.dictionaries(st.sampled_from(["Device", "city"]), CELLS)},
+    )
+)
+def test_one_dict_is_read_as_a_frame_of_it_is(given_event):
+    def outcome(table):
+        events, refusals = check(frames.read_frame(table), np.array([NOW * 1000]), NOW)
+        return refusals or essence(events)
+
+    assert outcome([given_event]) == outcome(pd.DataFrame([given_event], dtype=object))

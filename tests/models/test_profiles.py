@@ -97,3 +97,15 @@ def test_only_moments_after_all_earlier_events_are_samples():
     assert targets(10, 10, 10, 20) == [3, 0, 0, 1]
     assert targets(20, 20) == [0, 0]  # the rest of a basket that was partly learned
     assert targets(15, 30, 30) == [0, 2, 0]
+
+
+def test_rare_samples_come_in_bursts_at_the_rate_asked_for():
+    events, users = checked(messy(40_000, users=40_000)), MemoryUsers()
+
+    def samples(rate):
+        batches = (events.take(np.arange(low, low + 100)) for low in range(0, len(events), 100))
+        return np.array([np.count_nonzero(profile(own, users, ModelConfig(), rate).lessons.targets) for own in batches])
+
+    rare = samples(1 / 64)
+    assert 0.7 < 64 * rare.sum() / samples(1).sum() < 1.3
+    assert (rare == 0).mean() > 0.6
