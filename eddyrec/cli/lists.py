@@ -32,13 +32,14 @@ After = Annotated[str | None, typer.Option(help="For a further page: `next` from
 
 def _show(ask: Callable[["Client"], "Listing"], as_json: bool, folder: Path | None, config: Path | None) -> None:
     from eddyrec import display
+    from eddyrec.cli import printing
 
     with open_client(folder, config) as client, display.err.status("Loading"):
         found = ask(client)
     if as_json:
         display.as_json(found.as_data())
     else:
-        display.recommendations(found)
+        printing.recommendations(found)
 
 
 @app.command()
@@ -93,6 +94,7 @@ def predict(
 def click_through(as_json: AsJson = False, folder: Folder = None, config: Config = None) -> None:
     """Print how often lists were clicked. Counts are by kind of list and model version."""
     from eddyrec import display
+    from eddyrec.cli import printing
 
     with open_client(folder, config) as client:
-        (display.as_json if as_json else display.click_through)(client.click_through())
+        (display.as_json if as_json else printing.click_through)(client.click_through())

@@ -26,9 +26,10 @@ def profile(
 ) -> None:
     """Print what kinds of item a user likes and dislikes."""
     from eddyrec import display
+    from eddyrec.cli import printing
 
     with open_client(folder, config) as client:
-        (display.as_json if as_json else display.profile)(client.profile(user))
+        (display.as_json if as_json else printing.profile)(client.profile(user))
 
 
 @app.command()
@@ -40,19 +41,21 @@ def splits(
 ) -> None:
     """Print the items and users that context splits in two."""
     from eddyrec import display
+    from eddyrec.cli import printing
 
     with open_client(folder, config) as client, display.err.status("Reading all users"):
         found = client.splits(limit)
-    (display.as_json if as_json else display.splits)(found)
+    (display.as_json if as_json else printing.splits)(found)
 
 
 @models.command("list")
 def list_versions(as_json: AsJson = False, folder: Folder = None, config: Config = None) -> None:
     """Print the latest versions of each trained model, with their scores and what became of them."""
     from eddyrec import display
+    from eddyrec.cli import printing
 
     with open_client(folder, config) as client:
-        (display.as_json if as_json else display.versions)(client.versions())
+        (display.as_json if as_json else printing.versions)(client.versions())
 
 
 @models.command()

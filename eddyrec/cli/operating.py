@@ -12,9 +12,10 @@ app = typer.Typer()
 def status(as_json: AsJson = False, folder: Folder = None, config: Config = None) -> None:
     """Print counts, lag and live quality."""
     from eddyrec import display
+    from eddyrec.cli import printing
 
     with open_client(folder, config) as client:
-        (display.as_json if as_json else display.status)(client.status())
+        (display.as_json if as_json else printing.status)(client.status())
 
 
 @app.command()

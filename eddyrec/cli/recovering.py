@@ -27,9 +27,10 @@ def list_letters(
 ) -> None:
     """Print the latest dead letters, with their reasons."""
     from eddyrec import display
+    from eddyrec.cli import printing
 
     with open_client(folder, config) as client:
-        (display.as_json if as_json else display.dead_letters)(client.dead_letters(limit))
+        (display.as_json if as_json else printing.dead_letters)(client.dead_letters(limit))
 
 
 @dead.command()
