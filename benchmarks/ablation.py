@@ -20,7 +20,7 @@ import pandas as pd
 from table import markdown
 
 from eddyrec import ModelConfig, Recommender
-from eddyrec.models.quality import gains_of
+from eddyrec.models.ranking.quality import gains_of
 from eddyrec.models.registry import MODELS, enabled
 from eddyrec.serving.warmup import warm_up
 

@@ -23,10 +23,10 @@ import pandas as pd
 from eddyrec import ModelConfig
 from eddyrec.models.arrays import Ragged, starts_of
 from eddyrec.models.base import STEP
-from eddyrec.models.quality import gains_of
-from eddyrec.models.sequence import Sequence
+from eddyrec.models.fitted.trained import Effort, Histories
+from eddyrec.models.ranking.quality import gains_of
+from eddyrec.models.sequence.model import Sequence
 from eddyrec.models.tables import Memory
-from eddyrec.models.trained import Effort, Histories
 
 SCORED = 3000
 

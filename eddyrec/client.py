@@ -32,7 +32,7 @@ from eddyrec.streams.topics import Admin, Partition, Topics
 if TYPE_CHECKING:
     from eddyrec.inputs.events import Columns
     from eddyrec.inputs.lines import Lines
-    from eddyrec.models.ensemble import Ensemble
+    from eddyrec.models.ranking.ensemble import Ensemble
     from eddyrec.models.splitting.model import Split
     from eddyrec.models.symbolic.words import Level
     from eddyrec.recovery.backups import Recovery

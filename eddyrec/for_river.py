@@ -6,7 +6,7 @@ from typing import Any
 from river import base, reco
 
 from eddyrec.errors import InputError
-from eddyrec.models.rating_factors import RatingFactors
+from eddyrec.models.online.rating_factors import RatingFactors
 from eddyrec.recommender import Recommender
 
 

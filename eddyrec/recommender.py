@@ -16,7 +16,7 @@ from eddyrec.inputs.items import read_users
 from eddyrec.inputs.requests import Request, identifier, plain_data
 from eddyrec.listing import ClickThrough, Listing, click_through
 from eddyrec.models.arrays import Events
-from eddyrec.models.quality import Figures
+from eddyrec.models.ranking.quality import Figures
 from eddyrec.models.splitting.model import Split
 from eddyrec.models.symbolic.words import Level
 from eddyrec.serving.compute import Source, compute

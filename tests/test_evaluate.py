@@ -11,7 +11,7 @@ from eddyrec import Recommender
 from eddyrec.cli import app
 from eddyrec.errors import InputError
 from eddyrec.for_river import RatingRanker
-from eddyrec.models.quality import LiveQuality
+from eddyrec.models.ranking.quality import LiveQuality
 from tests.support import START, items_of, tribe_items, tribes
 
 CHANCE_NDCG = np.sum(1 / np.log2(np.arange(10) + 2))  # to be divided by the number of items to choose from

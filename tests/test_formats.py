@@ -21,10 +21,10 @@ import pytest
 from eddyrec import Client, ModelConfig, Recommender, Settings
 from eddyrec.local.system import running
 from eddyrec.models.arrays import COUNTER, ORIGIN, ROW, SHOWN, WINDOW, Events, ItemUpdates, Lessons, keys_of
-from eddyrec.models.commands import Commands, Describe, Erase, Erased, Handover, Join
-from eddyrec.models.ensemble import Ensemble
+from eddyrec.models.ranking.ensemble import Ensemble
 from eddyrec.models.registry import MODELS
-from eddyrec.models.sequence import Sequence
+from eddyrec.models.sequence.model import Sequence
+from eddyrec.models.users.commands import Commands, Describe, Erase, Erased, Handover, Join
 from eddyrec.stages.learn import learn
 from eddyrec.stages.profile import profile
 from eddyrec.state import pages, snapshots

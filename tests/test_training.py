@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from eddyrec import Recommender
 from eddyrec.errors import InputError
-from eddyrec.models.sequence import Sequence
+from eddyrec.models.sequence.model import Sequence
 from eddyrec.stages import histories
 from eddyrec.stages.histories import read_histories
 from eddyrec.stages.rank import ask, rank_each

@@ -19,7 +19,7 @@ from eddyrec.inputs.files.options import Options
 from eddyrec.inputs.files.sorting import sorter
 from eddyrec.inputs.files.source import open_source
 from eddyrec.models.arrays import ItemUpdates
-from eddyrec.models.quality import K
+from eddyrec.models.ranking.quality import K
 from eddyrec.stages.catalogue import revise
 
 

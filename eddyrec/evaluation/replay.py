@@ -15,7 +15,7 @@ from eddyrec.config import Settings
 from eddyrec.errors import InputError
 from eddyrec.models.arrays import IMPRESSION, Events, ItemUpdates, keys_of
 from eddyrec.models.blas import one_thread
-from eddyrec.models.quality import K
+from eddyrec.models.ranking.quality import K
 from eddyrec.models.scorers import Predictor
 from eddyrec.stages.in_process import InProcess
 from eddyrec.stages.rank import ask, rank_each

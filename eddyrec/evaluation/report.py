@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from eddyrec.evaluation.replay import MOST_POPULAR, ON_REQUEST, STORED, Replayed
-from eddyrec.models.quality import K, gains_of
+from eddyrec.models.ranking.quality import K, gains_of
 
 _DRAWS = 300
 _PERIODS = 10

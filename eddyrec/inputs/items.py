@@ -14,8 +14,8 @@ from eddyrec.inputs import values
 from eddyrec.inputs.events import Refusals
 from eddyrec.inputs.requests import MAX_ID_LENGTH
 from eddyrec.models.arrays import trait_keys
-from eddyrec.models.catalogue import MAX_TRAITS
-from eddyrec.models.commands import Command, Describe, Erase, Join
+from eddyrec.models.items.catalogue import MAX_TRAITS
+from eddyrec.models.users.commands import Command, Describe, Erase, Join
 
 ITEM_FIELDS = ("item", "hidden", "expires", "deleted", "merge")
 USER_FIELDS = ("user", "visitor", "erased")

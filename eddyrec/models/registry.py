@@ -2,25 +2,25 @@
 
 from eddyrec.config import ModelConfig
 from eddyrec.errors import InputError
-from eddyrec.models.attributes import Attributes
-from eddyrec.models.autoencoders import ContentAutoencoder, RatingAutoencoder
 from eddyrec.models.base import Model
-from eddyrec.models.click_factors import ClickFactors
-from eddyrec.models.context import Context
-from eddyrec.models.ease import Ease
-from eddyrec.models.habits import Habits
-from eddyrec.models.neighbours import Neighbours
-from eddyrec.models.popularity import Popularity
-from eddyrec.models.rating_factors import RatingFactors
-from eddyrec.models.sequence import Sequence
+from eddyrec.models.fitted.autoencoders import ContentAutoencoder, RatingAutoencoder
+from eddyrec.models.fitted.ease import Ease
+from eddyrec.models.fitted.trained import Trained
+from eddyrec.models.online.attributes import Attributes
+from eddyrec.models.online.click_factors import ClickFactors
+from eddyrec.models.online.context import Context
+from eddyrec.models.online.habits import Habits
+from eddyrec.models.online.neighbours import Neighbours
+from eddyrec.models.online.popularity import Popularity
+from eddyrec.models.online.rating_factors import RatingFactors
+from eddyrec.models.online.taste import WindowTaste
+from eddyrec.models.sequence.model import Sequence
 from eddyrec.models.splitting.model import Splitting
 from eddyrec.models.svd.clusters import Clusters, ClustersKnn
 from eddyrec.models.svd.descent import Svd, SvdPlusPlus
 from eddyrec.models.svd.incremental import IncrementalSvd
 from eddyrec.models.symbolic.collaborative import Hmbf, KnnCollaborative, Smcf
 from eddyrec.models.symbolic.content import Cmbf, KnnContent
-from eddyrec.models.taste import WindowTaste
-from eddyrec.models.trained import Trained
 
 DEFAULT = "default"  # in the setting `models`, this stands for the first group
 

@@ -8,8 +8,8 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
+from eddyrec.models.items.pool import Pool
 from eddyrec.models.jit import kernel
-from eddyrec.models.pool import Pool
 from eddyrec.models.sparse import Sparse
 from eddyrec.models.tables import Memory
 from eddyrec.models.weights import Weights, stars_of

@@ -17,7 +17,7 @@ import numpy as np
 from eddyrec.config import Settings
 from eddyrec.errors import InputError, StateError, UnavailableError
 from eddyrec.models.arrays import keys_of
-from eddyrec.models.commands import Erased
+from eddyrec.models.users.commands import Erased
 from eddyrec.recovery.dead_letters import replayed
 from eddyrec.state import snapshots
 from eddyrec.state.connection import Redis, fixed_settings, prepare

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from eddyrec.models.autoencoders import ContentAutoencoder
-from eddyrec.models.quality import K
+from eddyrec.models.fitted.autoencoders import ContentAutoencoder
+from eddyrec.models.fitted.trained import Effort
+from eddyrec.models.ranking.quality import K
 from eddyrec.models.sparse import unit_rows
-from eddyrec.models.trained import Effort
 from eddyrec.models.weights import LIKED_STARS
 from eddyrec.reproduce import data
 from eddyrec.reproduce.bench import Bench

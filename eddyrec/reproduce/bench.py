@@ -12,11 +12,11 @@ from eddyrec.inputs import frames
 from eddyrec.inputs.items import read_users
 from eddyrec.models.arrays import Events, Ragged, keys_of, starts_of
 from eddyrec.models.base import Queries
-from eddyrec.models.ensemble import Ensemble
-from eddyrec.models.offline import Fitted
-from eddyrec.models.residuals import baselines, fit_biases, residuals
+from eddyrec.models.fitted.offline import Fitted
+from eddyrec.models.fitted.residuals import baselines, fit_biases, residuals
+from eddyrec.models.fitted.trained import Effort, Histories, Trained
+from eddyrec.models.ranking.ensemble import Ensemble
 from eddyrec.models.scorers import Predictor
-from eddyrec.models.trained import Effort, Histories, Trained
 from eddyrec.reproduce.data import Ratings, as_events
 from eddyrec.stages.accounts import obey
 from eddyrec.stages.catalogue import revise

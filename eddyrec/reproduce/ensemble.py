@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from eddyrec.models.residuals import fit_biases, residuals
+from eddyrec.models.fitted.residuals import fit_biases, residuals
+from eddyrec.models.fitted.trained import Effort
 from eddyrec.models.sparse import Sparse
 from eddyrec.models.svd.incremental import RANK
 from eddyrec.models.svd.updates import change_cell, truncated
-from eddyrec.models.trained import Effort
 from eddyrec.reproduce import data
 from eddyrec.reproduce.bench import Bench, rmse
 from eddyrec.reproduce.findings import Findings, Plot, over_seeds, tracked

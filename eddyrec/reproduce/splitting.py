@@ -9,9 +9,9 @@ import pandas as pd
 from eddyrec.errors import InputError
 from eddyrec.models.arrays import COUNTER, Events, Ragged, starts_of
 from eddyrec.models.jit import kernel
-from eddyrec.models.profiles import absorb
 from eddyrec.models.splitting.criteria import CRITERIA, FIRST_LOOK, Criterion, choose_splits, t_mean
 from eddyrec.models.svd.descent import VECTOR, descend, start
+from eddyrec.models.users.profiles import absorb
 from eddyrec.reproduce import data
 from eddyrec.reproduce.bench import Bench, rmse
 from eddyrec.reproduce.findings import Findings, Plot, over_seeds, tracked

@@ -12,10 +12,10 @@ import pandas as pd
 from eddyrec.errors import InputError
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Queries
-from eddyrec.models.offline import Fitted
-from eddyrec.models.quality import K
+from eddyrec.models.fitted.offline import Fitted
+from eddyrec.models.fitted.trained import Effort
+from eddyrec.models.ranking.quality import K
 from eddyrec.models.symbolic.content import Cmbf
-from eddyrec.models.trained import Effort
 from eddyrec.models.weights import LIKED_STARS
 from eddyrec.reproduce import data
 from eddyrec.reproduce.bench import Bench

@@ -11,16 +11,16 @@ import pandas as pd
 from eddyrec.config import ModelConfig
 from eddyrec.errors import InputError
 from eddyrec.models.arrays import DAY_MS, WINDOW, Ragged
+from eddyrec.models.fitted.trained import Effort
 from eddyrec.models.neural.encoders import ENCODERS
 from eddyrec.models.neural.next_item import fit
-from eddyrec.models.next_item import NextItem
-from eddyrec.models.quality import K, gains_of
-from eddyrec.models.sequence import step_inputs
-from eddyrec.models.sequence_batches import STEPS, Sequences
+from eddyrec.models.ranking.quality import K, gains_of
+from eddyrec.models.sequence.batches import STEPS, Sequences
+from eddyrec.models.sequence.model import step_inputs
+from eddyrec.models.sequence.next_item import NextItem
 from eddyrec.models.tables import Memory
-from eddyrec.models.trained import Effort
+from eddyrec.models.users.windows import compress, merged
 from eddyrec.models.weights import Weights
-from eddyrec.models.windows import compress, merged
 from eddyrec.reproduce import data
 from eddyrec.reproduce.findings import Findings, Plot, over_seeds, tracked
 

@@ -12,10 +12,10 @@ from eddyrec.listing import Listing, Recommendation, new_id
 from eddyrec.models.arrays import ROW, Ragged, type_keys
 from eddyrec.models.base import Queries
 from eddyrec.models.blas import one_thread
-from eddyrec.models.candidates import QUOTA_STEP, top
-from eddyrec.models.ensemble import Described, Ensemble
-from eddyrec.models.popularity import is_untried
-from eddyrec.models.profiles import Profiles
+from eddyrec.models.online.popularity import is_untried
+from eddyrec.models.ranking.candidates import QUOTA_STEP, top
+from eddyrec.models.ranking.ensemble import Described, Ensemble
+from eddyrec.models.users.profiles import Profiles
 from eddyrec.serving.jobs import Job, scope_of
 from eddyrec.serving.rules import Index
 from eddyrec.stages.rank import USERS_AT_ONCE, ask_about, score, spell

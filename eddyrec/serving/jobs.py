@@ -10,7 +10,7 @@ from eddyrec.inputs.requests import Request
 from eddyrec.listing import Recommendation
 from eddyrec.models.arrays import Ragged, keys_of
 from eddyrec.models.base import Offer, Scope
-from eddyrec.models.facets import Clause
+from eddyrec.models.items.facets import Clause
 from eddyrec.serving.rules import Index, clauses_of
 
 _FILTER_QUOTA = 60

@@ -14,9 +14,9 @@ from xxhash import xxh3_64_intdigest
 from eddyrec.errors import InputError
 from eddyrec.inputs import values
 from eddyrec.inputs.requests import MAX_VALUE_LENGTH, Condition, Filter
-from eddyrec.models.ensemble import Ensemble
-from eddyrec.models.facets import Clause, Facets, Values
-from eddyrec.models.popularity import most_popular
+from eddyrec.models.items.facets import Clause, Facets, Values
+from eddyrec.models.online.popularity import most_popular
+from eddyrec.models.ranking.ensemble import Ensemble
 from eddyrec.stages.catalogue import ReadRecords, attributes_of
 
 _NUMBER = re.compile(r"-?[0-9]{1,18}(\.[0-9]+)?")

@@ -16,7 +16,7 @@ from eddyrec.inputs.items import read_users
 from eddyrec.inputs.records import decoder_for, read_records
 from eddyrec.inputs.requests import request_of
 from eddyrec.models import jit
-from eddyrec.models.ensemble import Ensemble
+from eddyrec.models.ranking.ensemble import Ensemble
 from eddyrec.models.scorers import Predictor
 from eddyrec.roles import SERVE, Role
 from eddyrec.serving.compute import Source, compute

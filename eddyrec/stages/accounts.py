@@ -13,8 +13,8 @@ import numpy as np
 
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import WINDOW, Events, Ragged, keys_of, objects
-from eddyrec.models.commands import Command, Describe, Erase, Handover, Join
-from eddyrec.models.profiles import united
+from eddyrec.models.users.commands import Command, Describe, Erase, Handover, Join
+from eddyrec.models.users.profiles import united
 from eddyrec.stages.profile import archived
 from eddyrec.state.users import Account, UserChanges, UserStore, pack_profiles, unpack_archive, unpack_profiles
 

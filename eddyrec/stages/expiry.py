@@ -3,7 +3,7 @@
 import numpy as np
 
 from eddyrec.models.arrays import HIDDEN
-from eddyrec.models.ensemble import Ensemble
+from eddyrec.models.ranking.ensemble import Ensemble
 from eddyrec.models.tables import FREE, TOUCHED, Table
 
 MAX_RETIRED = 20_000  # items at a time, which bounds a checkpoint

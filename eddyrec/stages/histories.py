@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from eddyrec.models.arrays import WINDOW, Ragged, starts_of
-from eddyrec.models.ensemble import Ensemble
-from eddyrec.models.trained import Histories
-from eddyrec.models.windows import as_windows
+from eddyrec.models.fitted.trained import Histories
+from eddyrec.models.ranking.ensemble import Ensemble
+from eddyrec.models.users.windows import as_windows
 from eddyrec.state.users import StoredUsers, unpack_archive, unpack_profiles
 
 MAX_ROWS = 1_000_000

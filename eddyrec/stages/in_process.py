@@ -9,9 +9,9 @@ import numpy as np
 
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Events
-from eddyrec.models.commands import Command, Describe
-from eddyrec.models.ensemble import Ensemble
-from eddyrec.models.trained import Trained
+from eddyrec.models.fitted.trained import Trained
+from eddyrec.models.ranking.ensemble import Ensemble
+from eddyrec.models.users.commands import Command, Describe
 from eddyrec.stages import train
 from eddyrec.stages.accounts import obey, screen
 from eddyrec.stages.catalogue import Revised

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from eddyrec.models.arrays import UNRATED, type_keys
-from eddyrec.models.ensemble import Ensemble
+from eddyrec.models.ranking.ensemble import Ensemble
 from eddyrec.models.splitting.model import Split, Splitting
 from eddyrec.models.symbolic.content import Cmbf
 from eddyrec.models.symbolic.words import Level, profile_of

@@ -7,10 +7,10 @@ import numpy as np
 from eddyrec.models.arrays import Lessons, spans, widened
 from eddyrec.models.base import Batch, Users
 from eddyrec.models.blas import one_thread
-from eddyrec.models.bots import heard
-from eddyrec.models.ensemble import Described, Ensemble
 from eddyrec.models.jit import kernel, mix, uniform
-from eddyrec.models.quality import K, LiveQuality, ranks_of
+from eddyrec.models.ranking.ensemble import Described, Ensemble
+from eddyrec.models.ranking.quality import K, LiveQuality, ranks_of
+from eddyrec.models.users.bots import heard
 
 RANKER = "ranker"
 OnScored = Callable[[np.ndarray, int], None]  # takes what `LiveQuality.update` does

@@ -7,10 +7,10 @@ import numpy as np
 
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import IMPRESSION, RECENT, WINDOW, Events, Lessons, Ragged, starts_of, type_keys, widened
-from eddyrec.models.bots import FULLY_HEARD
 from eddyrec.models.jit import kernel, uniform
-from eddyrec.models.profiles import Absorbed, Profiles, absorb
-from eddyrec.models.windows import as_windows, compact
+from eddyrec.models.users.bots import FULLY_HEARD
+from eddyrec.models.users.profiles import Absorbed, Profiles, absorb
+from eddyrec.models.users.windows import as_windows, compact
 from eddyrec.state.users import UserChanges, UserStore, pack_archive, pack_profiles, unpack_archive, unpack_profiles
 
 _EAGER_SAMPLES = 60_000

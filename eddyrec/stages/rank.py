@@ -7,11 +7,11 @@ import numpy as np
 from eddyrec.models.arrays import WINDOW, Ragged, starts_of
 from eddyrec.models.base import Queries, Scope, Users
 from eddyrec.models.blas import one_thread
-from eddyrec.models.candidates import top
-from eddyrec.models.ensemble import Described, Ensemble
-from eddyrec.models.impressions import sink
-from eddyrec.models.profiles import Profiles
-from eddyrec.models.ranker import softmax
+from eddyrec.models.ranking.candidates import top
+from eddyrec.models.ranking.ensemble import Described, Ensemble
+from eddyrec.models.ranking.ranker import softmax
+from eddyrec.models.users.impressions import sink
+from eddyrec.models.users.profiles import Profiles
 from eddyrec.state.lists import TRENDING, RankedList
 from eddyrec.state.users import StoredUsers, unpack_archive, unpack_profiles
 

@@ -17,7 +17,7 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.errors import TrainingError
 from eddyrec.models.blas import one_thread
-from eddyrec.models.trained import Arrays, Effort, Histories, Trained
+from eddyrec.models.fitted.trained import Arrays, Effort, Histories, Trained
 from eddyrec.state.versions import Ledger, Version, Versions, digest_of, encode_file
 
 log = logging.getLogger(__name__)

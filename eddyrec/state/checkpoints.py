@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from eddyrec.config import ModelConfig
-from eddyrec.models.ensemble import Ensemble
+from eddyrec.models.ranking.ensemble import Ensemble
 from eddyrec.state import pages
 from eddyrec.state.connection import Redis
 from eddyrec.state.heads import Head, Writes

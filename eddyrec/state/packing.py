@@ -24,7 +24,7 @@ from numba.cpython.unsafe.numbers import leading_zeros
 from eddyrec.errors import StateError
 from eddyrec.models.arrays import COUNTER, ROW, ROW_WORDS, SHOWN, UNRATED, Ragged, objects, starts_of, type_keys
 from eddyrec.models.jit import kernel, mix
-from eddyrec.models.profiles import Profiles
+from eddyrec.models.users.profiles import Profiles
 from eddyrec.state.formats import VERSIONS, check_version
 
 STAMP = slice(1, 5)

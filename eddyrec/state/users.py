@@ -15,7 +15,7 @@ import numpy as np
 
 from eddyrec.errors import StateError
 from eddyrec.models.arrays import RECENT, WINDOW, Ragged, keys_of
-from eddyrec.models.windows import as_windows, compact
+from eddyrec.models.users.windows import as_windows, compact
 from eddyrec.state.formats import VERSIONS, check_version
 from eddyrec.state.packing import STAMP
 from eddyrec.state.packing import pack_profiles as pack_profiles

@@ -14,7 +14,7 @@ from eddyrec.state.formats import VERSIONS, check_version
 from eddyrec.state.keys import STAMP_FIELD, Keys
 
 if TYPE_CHECKING:
-    from eddyrec.models.trained import Arrays
+    from eddyrec.models.fitted.trained import Arrays
 
 KEPT_FILES = 3
 _KEPT_RECORDS = 20

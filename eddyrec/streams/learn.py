@@ -7,7 +7,7 @@ import numpy as np
 
 from eddyrec.config import DAY_S, Settings
 from eddyrec.models.arrays import ItemUpdates, Lessons, keys_of
-from eddyrec.models.commands import Erased
+from eddyrec.models.users.commands import Erased
 from eddyrec.serving.versions import Serving
 from eddyrec.stages import expiry
 from eddyrec.stages.learn import learn, live_quality

@@ -7,8 +7,8 @@ import numpy as np
 
 from eddyrec.config import DAY_S, Settings
 from eddyrec.models.arrays import IMPRESSION, Events, keys_of
-from eddyrec.models.bots import FULLY_HEARD
-from eddyrec.models.commands import Commands, Erased
+from eddyrec.models.users.bots import FULLY_HEARD
+from eddyrec.models.users.commands import Commands, Erased
 from eddyrec.stages.accounts import obey, remove, screen
 from eddyrec.stages.profile import profile, sample_rate
 from eddyrec.state.connection import Redis

@@ -12,7 +12,7 @@ import numpy as np
 from eddyrec.config import DAY_S, Settings
 from eddyrec.errors import FencedError, StateError
 from eddyrec.models.arrays import Events, keys_of
-from eddyrec.models.commands import Command, Commands
+from eddyrec.models.users.commands import Command, Commands
 from eddyrec.state.beats import Vitals
 from eddyrec.state.connection import Redis, prepare
 from eddyrec.state.heads import Head, Heads, Progress, Writes

@@ -14,9 +14,9 @@ from redis import RedisError
 from eddyrec.config import Settings
 from eddyrec.errors import FencedError
 from eddyrec.models import registry
-from eddyrec.models.ensemble import Ensemble
-from eddyrec.models.quality import Figures
-from eddyrec.models.trained import Histories, Trained
+from eddyrec.models.fitted.trained import Histories, Trained
+from eddyrec.models.ranking.ensemble import Ensemble
+from eddyrec.models.ranking.quality import Figures
 from eddyrec.stages import train
 from eddyrec.stages.histories import read_histories
 from eddyrec.state.checkpoints import load_models

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from eddyrec.models.arrays import COUNTER, ORIGIN, ROW, WINDOW, Events, ItemUpdates, Lessons, objects
-from eddyrec.models.commands import Commands, Erased
+from eddyrec.models.users.commands import Commands, Erased
 from eddyrec.state.formats import VERSIONS, check_version
 from eddyrec.streams.topics import INDEX_BITS, MAX_INTERNAL_RECORD_BYTES
 

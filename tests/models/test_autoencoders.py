@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from eddyrec import Recommender
+from eddyrec.models.fitted.trained import Effort
 from eddyrec.models.neural import denoising
 from eddyrec.models.sparse import Sparse
-from eddyrec.models.trained import Effort
 from eddyrec.stages.histories import read_histories
 from tests.support import items_of, tribe_items, tribes
 

@@ -7,7 +7,7 @@ import pytest
 from eddyrec import Recommender
 from eddyrec.models.arrays import keys_of
 from eddyrec.models.base import NO_EVIDENCE
-from eddyrec.models.ensemble import Ensemble
+from eddyrec.models.ranking.ensemble import Ensemble
 from eddyrec.models.registry import MODELS
 from eddyrec.stages.rank import ask
 from eddyrec.state import pages

@@ -2,8 +2,8 @@ import numpy as np
 
 from eddyrec import Recommender
 from eddyrec.models.arrays import Ragged, keys_of, starts_of
-from eddyrec.models.ease import _RIDGE, _SCALE, RANK
-from eddyrec.models.trained import Effort
+from eddyrec.models.fitted.ease import _RIDGE, _SCALE, RANK
+from eddyrec.models.fitted.trained import Effort
 from eddyrec.stages.histories import read_histories
 from eddyrec.stages.rank import ask
 from tests.support import END, act, tribes

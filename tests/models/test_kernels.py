@@ -7,12 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eddyrec import ModelConfig, Recommender
-from eddyrec.models import conditions, popularity, ranker
 from eddyrec.models.arrays import HIDDEN, Ragged, starts_of
 from eddyrec.models.base import TASTE, Feature, Offer, Scope
-from eddyrec.models.candidates import choose, top
 from eddyrec.models.clock import Clock
-from eddyrec.models.slots import add_shares, bump, slots_dtype
+from eddyrec.models.items import conditions
+from eddyrec.models.items.slots import add_shares, bump, slots_dtype
+from eddyrec.models.online import popularity
+from eddyrec.models.ranking import ranker
+from eddyrec.models.ranking.candidates import choose, top
 from eddyrec.models.tables import Memory, Table
 from eddyrec.models.weights import Weights
 from tests.support import START, checked, histograms, messy

@@ -8,14 +8,15 @@ from hypothesis import strategies as st
 from torch import nn
 
 from eddyrec.errors import TrainingError
-from eddyrec.models import attention, sequence_batches
+from eddyrec.models import sequence
 from eddyrec.models.arrays import starts_of
+from eddyrec.models.fitted.trained import Effort
 from eddyrec.models.neural import loop
 from eddyrec.models.neural.encoders import ENCODERS, WIDTH, AdditiveAttention, Bidirectional, Recurrent
 from eddyrec.models.neural.next_item import Network, fit
-from eddyrec.models.next_item import NextItem
-from eddyrec.models.sequence_batches import STEPS, Sequences, training_batches
-from eddyrec.models.trained import Effort
+from eddyrec.models.sequence import attention
+from eddyrec.models.sequence.batches import STEPS, Sequences, training_batches
+from eddyrec.models.sequence.next_item import NextItem
 
 
 def halves(network):
@@ -79,8 +80,8 @@ def test_each_network_learns_a_planted_order(kind):
 
 
 def test_a_sampled_softmax_learns_it_too_and_a_warm_start_keeps_it(monkeypatch):
-    monkeypatch.setattr(sequence_batches, "FULL_SOFTMAX_ITEMS", 8)
-    monkeypatch.setattr(sequence_batches, "_NEGATIVES", 4)
+    monkeypatch.setattr(sequence.batches, "FULL_SOFTMAX_ITEMS", 8)
+    monkeypatch.setattr(sequence.batches, "_NEGATIVES", 4)
     first = fit(sequences_of(np.tile(ordered(), (10, 1))), "transformer", None, Effort(10_000))
     grown = sequences_of(np.tile(ordered(6)[::-1], (10, 1)))
     warm, cold = (fit(grown, "transformer", previous, Effort(1)) for previous in (first, None))
@@ -95,7 +96,7 @@ def test_a_target_is_known_and_of_the_next_moment_and_only_seen_items_are_shut_o
     moments = np.concatenate([np.sort(rng.integers(0, 40, len(own))) for own in users])
     sequences = sequences_of(users, moments, moments < 30, repeats)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sequence_batches, "FULL_SOFTMAX_ITEMS", full)
+        patch.setattr(sequence.batches, "FULL_SOFTMAX_ITEMS", full)
         batches = list(training_batches(sequences, sequences.keys, np.ones(1, np.bool_), 300, one_place, rng))
     for _, batch in batches:
         assert batch["items"].shape[1] <= STEPS

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from eddyrec import ModelConfig
 from eddyrec.inputs.values import condition
 from eddyrec.models.arrays import RECENT, UNRATED
-from eddyrec.models.profiles import MAX_USER_CONDITIONS, REMEMBERED_IDS
+from eddyrec.models.users.profiles import MAX_USER_CONDITIONS, REMEMBERED_IDS
 from eddyrec.stages.profile import profile
 from eddyrec.state.users import MemoryUsers, user_state
 from tests.support import START, checked, messy, states

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from eddyrec import Recommender
+from eddyrec.models.fitted.trained import Effort
 from eddyrec.models.sparse import Sparse
 from eddyrec.models.symbolic import modal
-from eddyrec.models.trained import Effort
 from eddyrec.reproduce.bench import Bench
 from eddyrec.reproduce.data import Ratings
 from eddyrec.reproduce.measures import half_life_utility

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eddyrec import Recommender
-from eddyrec.models import windows
 from eddyrec.models.arrays import DAY_MS, WINDOW, Ragged, keys_of
-from eddyrec.models.correlation import select_columns
-from eddyrec.models.windows import as_windows, compact, compress, mean_age_days, merged
+from eddyrec.models.sequence.correlation import select_columns
+from eddyrec.models.users import windows
+from eddyrec.models.users.windows import as_windows, compact, compress, mean_age_days, merged
 from eddyrec.stages.rank import ask
 from eddyrec.state.users import user_state
 from tests.support import START, checked, messy

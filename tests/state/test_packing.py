@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from eddyrec.errors import StateError
 from eddyrec.models.arrays import COUNTER, ROW, SHOWN, WINDOW, Ragged
-from eddyrec.models.profiles import Profiles, absorb
+from eddyrec.models.users.profiles import Profiles, absorb
 from eddyrec.state import packing
 from eddyrec.state.packing import STAMP, pack_profiles, unpack_profiles
 from eddyrec.state.users import pack_archive, stamp_of, stamped, unpack_archive

@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 
 from eddyrec import Client
+from eddyrec.models.fitted.trained import Trained
 from eddyrec.models.registry import MODELS
-from eddyrec.models.trained import Trained
 from eddyrec.state.lease import Lease
 from eddyrec.state.users import unpack_profiles
 from eddyrec.streams.topics import Admin

@@ -10,8 +10,8 @@ import pytest
 
 from eddyrec.errors import FencedError
 from eddyrec.local.workers import worker
-from eddyrec.models.quality import Figures
-from eddyrec.models.sequence import Sequence
+from eddyrec.models.ranking.quality import Figures
+from eddyrec.models.sequence.model import Sequence
 from eddyrec.roles import Role
 from eddyrec.serving.versions import Serving
 from eddyrec.state.heads import Heads

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from eddyrec.models.fitted.trained import Arrays, Effort
 from eddyrec.models.neural import loop
 from eddyrec.models.sparse import Sparse
-from eddyrec.models.trained import Arrays, Effort
 
 LATENT = 32
 KL_WEIGHT = 0.01

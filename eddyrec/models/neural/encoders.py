@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from eddyrec.models.attention import OWN_SHARE, SLOPES, WIDTH
+from eddyrec.models.sequence.attention import OWN_SHARE, SLOPES, WIDTH
 
 
 class Encoder(nn.Module):

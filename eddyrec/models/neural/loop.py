@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from eddyrec.errors import TrainingError
-from eddyrec.models.trained import Arrays, Effort
+from eddyrec.models.fitted.trained import Arrays, Effort
 
 # The networks are too small for more than four. With one for each core, a busy machine trains many times slower.
 _THREADS = max(min((os.cpu_count() or 1) // 4, 4), 1)

@@ -4,14 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from eddyrec.models.attention import INPUT_SCALE, ITEM_SCALE, WIDTH
-from eddyrec.models.correlation import select_columns
+from eddyrec.models.fitted.trained import Arrays, Effort
 from eddyrec.models.neural import loop
 from eddyrec.models.neural.encoders import ENCODERS
-from eddyrec.models.next_item import kind_of
-from eddyrec.models.sequence_batches import Sequences, padded_ranges, training_batches, vocabulary
+from eddyrec.models.sequence.attention import INPUT_SCALE, ITEM_SCALE, WIDTH
+from eddyrec.models.sequence.batches import Sequences, padded_ranges, training_batches, vocabulary
+from eddyrec.models.sequence.correlation import select_columns
+from eddyrec.models.sequence.next_item import kind_of
 from eddyrec.models.tables import Table
-from eddyrec.models.trained import Arrays, Effort
 
 _RATE = 0.006
 _DECAY = 0.03

@@ -3,7 +3,7 @@
 import numpy as np
 
 from eddyrec.models.arrays import COUNTER, UNRATED, Ragged, level_of
-from eddyrec.models.conditions import Conditions
+from eddyrec.models.items.conditions import Conditions
 from eddyrec.models.jit import kernel, lean_kernel, mix
 from eddyrec.models.tables import Memory
 

@@ -9,9 +9,9 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged, sketches_of
 from eddyrec.models.base import Batch, Feature, Queries
-from eddyrec.models.conditions import Conditions
+from eddyrec.models.items.conditions import Conditions
 from eddyrec.models.jit import lean_kernel
-from eddyrec.models.rating_factors import ITEM, REASONS, RatingFactors
+from eddyrec.models.online.rating_factors import ITEM, REASONS, RatingFactors
 from eddyrec.models.splitting.counters import CLICKS, RATINGS, ItemCounters
 from eddyrec.models.splitting.criteria import CRITERIA, SPLIT, choose_splits, look_number, t_prop
 from eddyrec.models.tables import Memory

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from eddyrec.models.trained import Arrays
+from eddyrec.models.fitted.trained import Arrays
 
 
 def fit_clusterers(points: np.ndarray, clusters: int, seed: int) -> Arrays:

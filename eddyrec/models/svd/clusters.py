@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eddyrec.models import panel
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Queries
-from eddyrec.models.catalogue import Catalogue
-from eddyrec.models.offline import FittedRater
-from eddyrec.models.residuals import baselines, fit_biases, residuals
+from eddyrec.models.fitted import panel
+from eddyrec.models.fitted.offline import FittedRater
+from eddyrec.models.fitted.residuals import baselines, fit_biases, residuals
+from eddyrec.models.fitted.trained import Arrays, Effort, Histories
+from eddyrec.models.items.catalogue import Catalogue
 from eddyrec.models.sparse import Sparse, places_in, unit_rows
 from eddyrec.models.svd.clustering import fit_clusterers, place
 from eddyrec.models.svd.updates import truncated
-from eddyrec.models.trained import Arrays, Effort, Histories
 
 RANK = 10
 NEIGHBOURS = 40

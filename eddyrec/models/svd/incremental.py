@@ -6,13 +6,13 @@ from xxhash import xxh3_64_intdigest
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged, spans
 from eddyrec.models.base import Batch, Offer, Queries
+from eddyrec.models.fitted.offline import FittedRater
+from eddyrec.models.fitted.residuals import ITEM_DAMPING, USER_DAMPING, fit_biases, residuals
+from eddyrec.models.fitted.trained import Arrays, Effort, Histories
 from eddyrec.models.jit import dot, kernel, lean_kernel
-from eddyrec.models.offline import FittedRater
-from eddyrec.models.residuals import ITEM_DAMPING, USER_DAMPING, fit_biases, residuals
 from eddyrec.models.sparse import Sparse
 from eddyrec.models.svd.updates import append_columns, truncated
 from eddyrec.models.tables import Memory
-from eddyrec.models.trained import Arrays, Effort, Histories
 
 RANK = 12
 _KEPT = RANK + 4  # a new pattern comes one run at a time, and needs somewhere to grow before it counts

@@ -5,17 +5,17 @@ from abc import abstractmethod
 import numpy as np
 
 from eddyrec.config import ModelConfig
-from eddyrec.models import panel
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Batch, Queries
-from eddyrec.models.offline import Fitted
+from eddyrec.models.fitted import panel
+from eddyrec.models.fitted.offline import Fitted
+from eddyrec.models.fitted.trained import Arrays, Effort, Histories
 from eddyrec.models.scorers import Rater
 from eddyrec.models.sparse import Sparse, places_in
 from eddyrec.models.symbolic import modal
 from eddyrec.models.symbolic.content import MAX_PROFILE_ITEMS
 from eddyrec.models.symbolic.descriptions import ByContent, ByRatings, Descriptions
 from eddyrec.models.tables import Memory
-from eddyrec.models.trained import Arrays, Effort, Histories
 
 _NEUTRAL = 3.0  # the mean of a user who has only clicked
 _FULL_TRUST = 50  # co-rated items

@@ -5,13 +5,13 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged, spans, starts_of
 from eddyrec.models.base import Batch, Offer, Queries
-from eddyrec.models.candidates import top
+from eddyrec.models.items.trait_index import TraitIndex
+from eddyrec.models.ranking.candidates import top
 from eddyrec.models.scorers import Rater, Scorer
 from eddyrec.models.sparse import Sparse
 from eddyrec.models.symbolic import modal
 from eddyrec.models.symbolic.descriptions import ByContent
 from eddyrec.models.tables import Memory
-from eddyrec.models.trait_index import TraitIndex
 
 MAX_PROFILE_ITEMS = 128  # the latest
 _SEEDS = 4  # traits of each of the two highest levels

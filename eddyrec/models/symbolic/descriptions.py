@@ -7,7 +7,7 @@ import numpy as np
 
 from eddyrec.models.arrays import LESSON_HISTORY, RECENT
 from eddyrec.models.base import Batch
-from eddyrec.models.catalogue import Catalogue
+from eddyrec.models.items.catalogue import Catalogue
 from eddyrec.models.jit import kernel
 from eddyrec.models.sparse import Sparse
 from eddyrec.models.symbolic import modal

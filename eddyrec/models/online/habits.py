@@ -5,8 +5,8 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
+from eddyrec.models.items.slots import add_shares, bump, drop, offer_slots, slots_dtype, squash
 from eddyrec.models.jit import kernel, lean_kernel
-from eddyrec.models.slots import add_shares, bump, drop, offer_slots, slots_dtype, squash
 from eddyrec.models.tables import Memory
 
 _EVENT_STEPS = np.array([1, 3, 8, 16, 32, 64, 128, 256])

@@ -6,7 +6,7 @@ from eddyrec.models.arrays import RECENT, VISIT_MS, Ragged
 from eddyrec.models.base import STEP, TASTE, Feature, Queries, Users
 from eddyrec.models.jit import kernel
 from eddyrec.models.tables import Memory
-from eddyrec.models.windows import mean_age_days
+from eddyrec.models.users.windows import mean_age_days
 
 # A stored list is made right after an event and read a little later, so shorter gaps all count as this one.
 SHORTEST_GAP_MS = 5000

@@ -5,11 +5,11 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import RECENT, Ragged, starts_of
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
-from eddyrec.models.catalogue import Catalogue
+from eddyrec.models.items.catalogue import Catalogue
+from eddyrec.models.items.slots import squash
+from eddyrec.models.items.trait_index import TraitIndex
 from eddyrec.models.jit import kernel, lean_kernel, uniform
-from eddyrec.models.slots import squash
 from eddyrec.models.tables import Memory
-from eddyrec.models.trait_index import TraitIndex
 
 _DEBUT_EVENTS = 10_000  # a debut also lasts this long, since an old log followed by live events makes time jump
 _SEED_TRAITS = 24

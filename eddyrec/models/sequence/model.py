@@ -4,13 +4,13 @@ import numpy as np
 
 from eddyrec.models.arrays import VISIT_MS, Ragged
 from eddyrec.models.base import STEP, Feature, Offer, Queries
+from eddyrec.models.fitted.trained import Arrays, Effort, Histories, Trained
 from eddyrec.models.jit import dot, kernel, lean_kernel
-from eddyrec.models.next_item import NextItem
-from eddyrec.models.queries import SHORTEST_GAP_MS
-from eddyrec.models.sequence_batches import STEPS, Sequences, vocabulary
+from eddyrec.models.ranking.queries import SHORTEST_GAP_MS
+from eddyrec.models.sequence.batches import STEPS, Sequences, vocabulary
+from eddyrec.models.sequence.next_item import NextItem
 from eddyrec.models.tables import Table
-from eddyrec.models.trained import Arrays, Effort, Histories, Trained
-from eddyrec.models.windows import mean_age_days
+from eddyrec.models.users.windows import mean_age_days
 
 INPUTS = ("value", "frequency", "age", "weight", "rated", "pause", "absence", "together", "history")
 _SHORTLIST = 1024  # the network's most chosen items, among which it looks for candidates

@@ -21,8 +21,8 @@ from eddyrec.models.arrays import (
     starts_of,
     widened,
 )
-from eddyrec.models.impressions import MAX_SHOWN, note_shown
 from eddyrec.models.jit import kernel, lean_kernel
+from eddyrec.models.users.impressions import MAX_SHOWN, note_shown
 
 REMEMBERED_IDS = 1000
 MAX_USER_CONDITIONS = 64

@@ -5,9 +5,9 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import DAY_MS, RECENT, VISIT_MS, Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
-from eddyrec.models.bots import SKETCH_CELLS, repeats
 from eddyrec.models.jit import kernel, lean_kernel
 from eddyrec.models.tables import Memory
+from eddyrec.models.users.bots import SKETCH_CELLS, repeats
 
 _HOUR_MS = DAY_MS // 24
 HALF_LIVES_MS = np.array([_HOUR_MS / 12, _HOUR_MS / 2, 3 * _HOUR_MS, DAY_MS, 5 * DAY_MS, 30 * DAY_MS, 365 * DAY_MS])

@@ -7,11 +7,11 @@ import numpy as np
 from eddyrec.errors import TrainingError
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Batch, Feature, Offer, Queries
+from eddyrec.models.fitted.offline import Fitted
+from eddyrec.models.fitted.trained import Arrays, Effort, Histories
 from eddyrec.models.jit import dot, kernel, lean_kernel
-from eddyrec.models.offline import Fitted
 from eddyrec.models.svd.updates import truncated
 from eddyrec.models.tables import Table
-from eddyrec.models.trained import Arrays, Effort, Histories
 
 RANK = 64
 MAX_ITEMS = 50_000

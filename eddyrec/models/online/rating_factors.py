@@ -7,8 +7,8 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import RECENT, Ragged, sketches_of
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
+from eddyrec.models.items.pool import Pool
 from eddyrec.models.jit import kernel, lean_kernel, mix, uniform
-from eddyrec.models.pool import Pool
 from eddyrec.models.scorers import Predictor
 from eddyrec.models.tables import Memory
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from eddyrec.errors import TrainingError
 from eddyrec.models.arrays import Ragged
+from eddyrec.models.fitted.trained import Arrays
 from eddyrec.models.sparse import Sparse
-from eddyrec.models.trained import Arrays
 
 ITEM_DAMPING = 8.0
 USER_DAMPING = 5.0

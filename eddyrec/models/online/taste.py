@@ -5,8 +5,8 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import LESSON_HISTORY, RECENT, Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
+from eddyrec.models.items.slots import add_shares, bump, drop_slots, offer_slots, slots_dtype, squash
 from eddyrec.models.jit import kernel, lean_kernel, mix
-from eddyrec.models.slots import add_shares, bump, drop_slots, offer_slots, slots_dtype, squash
 from eddyrec.models.tables import Memory
 
 _PAIRS = 8

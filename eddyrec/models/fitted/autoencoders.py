@@ -6,15 +6,15 @@ import numpy as np
 
 from eddyrec.config import ModelConfig
 from eddyrec.errors import TrainingError
-from eddyrec.models import panel
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Offer, Queries
-from eddyrec.models.catalogue import Catalogue
-from eddyrec.models.offline import Fitted, FittedRater
-from eddyrec.models.residuals import baselines, fit_biases, residuals, rows_of
+from eddyrec.models.fitted import panel
+from eddyrec.models.fitted.offline import Fitted, FittedRater
+from eddyrec.models.fitted.residuals import baselines, fit_biases, residuals, rows_of
+from eddyrec.models.fitted.trained import Arrays, Effort, Histories
+from eddyrec.models.items.catalogue import Catalogue
 from eddyrec.models.sparse import Sparse, places_in, unit_rows
 from eddyrec.models.tables import Memory
-from eddyrec.models.trained import Arrays, Effort, Histories
 from eddyrec.models.weights import LIKED_STARS
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ import numpy as np
 
 from eddyrec.errors import TrainingError
 from eddyrec.models.arrays import spans
+from eddyrec.models.fitted.trained import Arrays
 from eddyrec.models.jit import kernel
-from eddyrec.models.trained import Arrays
 
 STEPS = 50  # that a network reads
 MAX_ITEMS = 100_000

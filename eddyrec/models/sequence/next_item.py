@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from eddyrec.models import attention
 from eddyrec.models.arrays import spans, starts_of
-from eddyrec.models.sequence_batches import STEPS
+from eddyrec.models.fitted.trained import Arrays
+from eddyrec.models.sequence import attention
+from eddyrec.models.sequence.batches import STEPS
 from eddyrec.models.tables import Table
-from eddyrec.models.trained import Arrays
 
 
 def kind_of(arrays: Arrays) -> str:

@@ -10,12 +10,12 @@ from eddyrec.errors import InputError
 from eddyrec.models import registry
 from eddyrec.models.arrays import MAX_TYPES, Ragged, starts_of, type_keys
 from eddyrec.models.base import NO_EVIDENCE, Feature, Model, Queries, Scope, Users
-from eddyrec.models.candidates import choose, top
-from eddyrec.models.catalogue import Catalogue
 from eddyrec.models.clock import Clock
+from eddyrec.models.items.catalogue import Catalogue
 from eddyrec.models.jit import dot, kernel
-from eddyrec.models.queries import USER_FEATURES, Ranges, describe_users, queries_of
-from eddyrec.models.ranker import Ranker
+from eddyrec.models.ranking.candidates import choose, top
+from eddyrec.models.ranking.queries import USER_FEATURES, Ranges, describe_users, queries_of
+from eddyrec.models.ranking.ranker import Ranker
 from eddyrec.models.scorers import Predictor
 from eddyrec.models.splitting.model import Splitting
 from eddyrec.models.tables import Memory

@@ -5,8 +5,8 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
+from eddyrec.models.items.pool import Pool
 from eddyrec.models.jit import dot, kernel, lean_kernel, mix, uniform
-from eddyrec.models.pool import Pool
 from eddyrec.models.tables import Memory
 
 FACTORS = 32

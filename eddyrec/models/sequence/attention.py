@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eddyrec.models.fitted.trained import Arrays
 from eddyrec.models.jit import dot, kernel, lean_kernel
-from eddyrec.models.sequence_batches import STEPS
-from eddyrec.models.trained import Arrays
+from eddyrec.models.sequence.batches import STEPS
 
 WIDTH = 64
 SLOPES = (0.3, 0.06)  # one for each head

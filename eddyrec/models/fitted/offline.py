@@ -7,10 +7,10 @@ import numpy as np
 
 from eddyrec.models.arrays import COUNTER, Ragged, starts_of
 from eddyrec.models.base import Queries, Users
-from eddyrec.models.queries import queries_of
+from eddyrec.models.fitted.trained import Arrays, Histories, Trained
+from eddyrec.models.ranking.queries import queries_of
 from eddyrec.models.scorers import Rater, Scorer
 from eddyrec.models.sparse import Sparse
-from eddyrec.models.trained import Arrays, Histories, Trained
 
 _USERS_AT_ONCE = 2000
 _RIVALS = 30

@@ -5,9 +5,9 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import Ragged
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
-from eddyrec.models.conditions import Conditions
+from eddyrec.models.items.conditions import Conditions
+from eddyrec.models.items.slots import add_shares, bump, drop_slots, offer_slots, slots_dtype, squash, weight_in
 from eddyrec.models.jit import lean_kernel
-from eddyrec.models.slots import add_shares, bump, drop_slots, offer_slots, slots_dtype, squash, weight_in
 from eddyrec.models.tables import Memory
 
 _SMOOTHING = 20.0

@@ -3,9 +3,9 @@
 import numpy as np
 
 from eddyrec.models.base import Batch, Offer
-from eddyrec.models.catalogue import Catalogue
+from eddyrec.models.items.catalogue import Catalogue
+from eddyrec.models.items.slots import bump, drop_slots, offer_slots, slots_dtype
 from eddyrec.models.jit import lean_kernel
-from eddyrec.models.slots import bump, drop_slots, offer_slots, slots_dtype
 from eddyrec.models.tables import Memory
 
 _FADE = 0.005

@@ -1,0 +1,1 @@
+"""What models that the train stage fits have in common, and the smaller ones among them."""

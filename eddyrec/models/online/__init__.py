@@ -1,0 +1,1 @@
+"""Models that learn from each event, and from nothing else."""

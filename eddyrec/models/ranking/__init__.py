@@ -1,0 +1,1 @@
+"""From users to scores: queries, then candidates, then features, then the ranker."""

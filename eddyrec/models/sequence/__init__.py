@@ -1,0 +1,1 @@
+"""The sequence model, apart from what needs torch."""

@@ -1,0 +1,1 @@
+"""What is kept of each user, and how events change it."""
