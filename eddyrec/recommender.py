@@ -34,13 +34,13 @@ class Recommender(Api):
     """Learns from events and makes lists, with the same stage functions as the running system.
 
     Settings come as a ModelConfig or as its fields: `Recommender(models=["popularity"], seed=1)`. The same calls give
-    the same results. It may be shared between threads. `learn` checks events at once, but lets a few wait for more, or
-    for the next call of another kind: a step of learning costs much the same for one event as for a hundred.
+    the same results. It may be shared between threads. `learn` checks a single event at once, but lets it wait for
+    more, or for the next call of another kind: a step of learning costs much the same for one event as for a hundred.
     """
 
     def __init__(self, config: ModelConfig | None = None, **settings: Any) -> None:
         self.config = model_config(config, settings)
-        self._behind, self._waiting, self._waiting_events = InProcess(self.config), list[Events](), 0
+        self._behind, self._waiting = InProcess(self.config), list[Events]()
         self._index = Index(self._stages.ensemble, self._stages.records)
         self._lock, self._arrived, self._latest_ts = threading.RLock(), 0, 0
 
@@ -59,8 +59,7 @@ class Recommender(Api):
             )
             self._latest_ts = int(checked.rows["ts"].max(initial=self._latest_ts))
             self._waiting.append(checked)
-            self._waiting_events += len(checked)
-            if self._waiting_events >= _GATHERED_EVENTS:
+            if len(checked) != 1 or len(self._waiting) >= min(_GATHERED_EVENTS, self._behind.events_until_training):
                 self._catch_up()
 
     def add_items(self, items: Any) -> None:
@@ -127,7 +126,7 @@ class Recommender(Api):
 
     def _catch_up(self) -> None:
         if waiting := self._waiting:
-            self._waiting, self._waiting_events = [], 0
+            self._waiting = []
             self._behind.absorb(Events.join(waiting))
 
     def _record(self, item_id: str) -> bytes | None:

@@ -37,6 +37,10 @@ class InProcess:
         self.sampled = 0
         self._next_due = self._due()
 
+    @property
+    def events_until_training(self) -> float:
+        return self._next_due - self.ensemble.learned
+
     def absorb(self, events: Events) -> None:
         """Learn `events` in time order, and retrain when their count says so.
 

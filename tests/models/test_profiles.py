@@ -103,7 +103,7 @@ def test_rare_samples_come_in_bursts_at_the_rate_asked_for():
     events, users = checked(messy(40_000, users=40_000)), MemoryUsers()
 
     def samples(rate):
-        batches = (events.take(np.arange(low, low + 100)) for low in range(0, len(events), 100))
+        batches = (events.take(np.arange(low, low + 100)) for low in range(0, 40_000, 100))
         return np.array([np.count_nonzero(profile(own, users, ModelConfig(), rate).lessons.targets) for own in batches])
 
     rare = samples(1 / 64)

@@ -94,14 +94,14 @@ def test_the_learner_takes_over_each_version_and_drops_the_last_on_a_rollback():
     names = set()
     for first in (500, 100):  # older history comes second, so the cutoff may stay
         recommender.learn(tastes(50, first))
-        recommender.learn([{"user": "u", "item": "click", "ts": START}])
+        recommender.learn([{"user": "u", "item": "click", "ts": START}] * 2)
         assert model.values[0] == pytest.approx(model.fitted["values"][0], rel=0.02)
         names.add(model._adopted.item())
     assert len(names) == 2
     assert [own.state for own in recommender.versions()[model.name]] == ["promoted", "serving"]
     for _ in range(2):
         recommender.roll_back(model.name)
-    recommender.learn([{"user": "u", "item": "click"}])
+    recommender.learn([{"user": "u", "item": "click"}] * 2)
     assert not model.items.values["basis"].any()
 
 
