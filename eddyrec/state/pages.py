@@ -26,7 +26,7 @@ def _page_rows(column: Column) -> int:
 
 
 def dump(memory: Memory, *, changed_only: bool) -> dict[str, bytes]:
-    """All pages, or those that changed since the last such call."""
+    """All pages that are not blank, or those that changed since the last such call."""
     pages = {f"array/{name}": lz4.block.compress(array.tobytes()) for name, array in memory.arrays.items()}
     pages["format"] = b"%d" % VERSIONS["model"]
     for table_name, table in memory.tables.items():
@@ -38,7 +38,7 @@ def dump(memory: Memory, *, changed_only: bool) -> dict[str, bytes]:
                 column.changed[changed] = False
                 numbers = np.unique(changed // rows).tolist()
             else:
-                numbers = list(range(-(-table.size // rows)))
+                numbers = _filled(values, rows)
             if values.dtype == object:
                 for number in numbers:
                     names = values[number * rows : (number + 1) * rows].tolist()
@@ -48,6 +48,14 @@ def dump(memory: Memory, *, changed_only: bool) -> dict[str, bytes]:
                 for number in numbers:
                     pages[f"{stem}{number}"] = lz4.block.compress(data[number * size : (number + 1) * size])
     return pages
+
+
+def _filled(values: np.ndarray, rows: int) -> list[int]:
+    """The numbers of the pages that hold anything. In a wide catalogue, most do not."""
+    if values.dtype == object:
+        return list(range(-(-len(values) // rows)))
+    filled = np.flatnonzero(values.view(np.uint8).reshape(-1, values.itemsize).any(axis=1))
+    return list(np.unique(filled // rows).tolist())
 
 
 def _columns(memory: Memory) -> dict[str, Column]:
