@@ -237,7 +237,8 @@ def _find_clues(
             likeness = (same / _SIGNATURE) ** 4
             like, like_total = like + likeness * error, like_total + likeness
     clues[0], clues[1], clues[2] = slow / slow_total, fast / fast_total, like / like_total
-    clues[3], clues[4] = 1 / np.sqrt(known + 2), 1
+    clues[4] = row >= 0 or len(rows) > 0  # with nothing to go by, the mean stands
+    clues[3] = clues[4] / np.sqrt(known + 2)
 
 
 @kernel

@@ -63,7 +63,6 @@ def profiles(
     return Sparse(found.starts, found.columns[:filled], found.values[:filled])
 
 
-@kernel
 def dissimilarities(
     first: Sparse,
     second: Sparse,
@@ -79,9 +78,27 @@ def dissimilarities(
 
     With `ordered` there is one attribute, whose categories are ranks.
     """
-    apart = 0.5 if variant == A else 1.0
-    found, filled = np.full((highs - lows).sum(), apart, np.float32), 0
+    found = np.full((highs - lows).sum(), disjoint(variant), np.float32)
     sizes, sums = np.zeros(attributes, np.float32), np.zeros((attributes, 5), np.float32)
+    _dissimilarities(first, second, lows, highs, fields, variant, ordered, marks, sizes, sums, found)
+    return found
+
+
+@lean_kernel
+def _dissimilarities(
+    first: Sparse,
+    second: Sparse,
+    lows: np.ndarray,
+    highs: np.ndarray,
+    fields: np.ndarray,
+    variant: int,
+    ordered: bool,
+    marks: np.ndarray,
+    sizes: np.ndarray,
+    sums: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    attributes, filled = len(sizes), 0
     for row in range(len(lows)):
         low, high = first.starts[row], first.starts[row + 1]
         sizes[:] = 0
@@ -99,6 +116,7 @@ def dissimilarities(
                     sums[field, 2] += theirs
                     sums[field, 3] += min(own, theirs)
             place = filled + other - lows[row]
+            apart = found[place]
             if met:
                 for n in range(start, stop if variant != A else start):
                     sums[fields[second.columns[n]], 4] += 1
@@ -108,12 +126,14 @@ def dissimilarities(
                     for line in range(5):
                         sums[field, line] = 0
             elif ordered and variant == A and stop > start:
-                ranks = np.concatenate((first.columns[low:high], second.columns[start:stop]))
-                found[place] += (1 - len(ranks) / (ranks.max() - ranks.min() + 1)) / 2
+                least = most = first.columns[low]
+                for ranks in (first.columns[low:high], second.columns[start:stop]):
+                    for rank in ranks:
+                        least, most = min(least, rank), max(most, rank)
+                found[place] += (1 - (high - low + stop - start) / (most - least + 1)) / 2
         for n in range(low, high):
             marks[first.columns[n]] = 0
         filled += highs[row] - lows[row]
-    return found
 
 
 @lean_kernel
