@@ -138,7 +138,9 @@ def peer_rows(supervisor: Supervisor, client: Client, ours: Ingest, events: int,
 
 
 def state_of_training(client: Client) -> str:
-    return next((version.state for version in reversed(client.versions().get("sequence", []))), "training")
+    """Training, until every trained model has had its turn, and then the state of the network."""
+    latest = {name: versions[-1].state if versions else "training" for name, versions in client.versions().items()}
+    return "training" if "training" in latest.values() else latest["sequence"]
 
 
 def await_network(client: Client) -> dict[str, object]:
