@@ -23,6 +23,7 @@ from table import Row
 from eddyrec import Client, Settings
 from eddyrec.inputs import lines
 from eddyrec.local.processes import Supervisor
+from eddyrec.models.registry import trained
 from eddyrec.state.connection import connect
 from eddyrec.state.keys import Keys
 
@@ -139,7 +140,8 @@ def peer_rows(supervisor: Supervisor, client: Client, ours: Ingest, events: int,
 
 def state_of_training(client: Client) -> str:
     """Training, until every trained model has had its turn, and then the state of the network."""
-    latest = {name: versions[-1].state if versions else "training" for name, versions in client.versions().items()}
+    versions, names = client.versions(), [model.name for model in trained(client.settings.model)]
+    latest = {name: versions[name][-1].state if versions.get(name) else "training" for name in names}
     return "training" if "training" in latest.values() else latest["sequence"]
 
 
