@@ -20,7 +20,8 @@ class Fitted(Scorer, Trained):
     """A version names items and traits by their rows, which are never renumbered. One that takes over the row of an
     expired one has that one's parameters until the next version.
 
-    It is judged by how often it puts a liked item above, or a disliked one below, items drawn from other events.
+    It is judged by how often it puts a liked item above, or a disliked one below, items drawn from the other judged
+    events. Drawn from older ones, they would reward a version for not knowing the new items.
     """
 
     _trial: Any = None
@@ -47,7 +48,7 @@ class Fitted(Scorer, Trained):
         steps = histories.steps.values
         if fitted is None:
             return np.full(len(judged), 0.5)
-        items = np.random.default_rng(0).choice(steps["item"], (len(judged), _RIVALS + 1))
+        items = np.random.default_rng(0).choice(steps["item"][judged], (len(judged), _RIVALS + 1))
         items[:, 0] = steps["item"][judged]
         candidates = Ragged(items.ravel(), np.arange(len(judged) + 1) * items.shape[1])
         scores = self.trying(fitted).scores(self.before(histories, judged), candidates).reshape(items.shape)
