@@ -14,7 +14,7 @@ from eddyrec.models.users.windows import as_windows, compact
 from eddyrec.state.users import UserChanges, UserStore, pack_archive, pack_profiles, unpack_archive, unpack_profiles
 
 _EAGER_SAMPLES = 25_000
-_LEAST_SAMPLE_RATE = 1 / 200
+_LEAST_SAMPLE_RATE = 1 / 128
 _BURST_RATE = 1 / 16
 _MAX_SAMPLED_ROWS = 100_000  # archived rows that one batch of lessons carries
 
@@ -34,7 +34,7 @@ def sample_rate(sampled: int) -> float:
 
     It falls slowly, since a stream's start is not like its rest: the same samples taken sooner teach it less.
     """
-    return max(1 / (1 + (sampled / _EAGER_SAMPLES) ** 5), _LEAST_SAMPLE_RATE)
+    return max(1 / (1 + (sampled / _EAGER_SAMPLES) ** 4), _LEAST_SAMPLE_RATE)
 
 
 def profile(events: Events, users: UserStore, config: ModelConfig, rate: float) -> Profiled:
