@@ -13,7 +13,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from next_item import CONTENDERS
+import next_item
+import rating_error
 from table import markdown
 
 
@@ -34,19 +35,22 @@ def main() -> None:
     given = parser.parse_args()
     share = 0.8 if given.validate else 1
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        errors = given.ratings and pool.submit(measure, sys.executable, "rating_error.py", given.ratings, share)
         cells = {
             name: [
                 pool.submit(measure, given.peer_python if "implicit" in name else sys.executable, "next_item.py", *own)
                 for own in ((name, log, share) for log in given.logs)
             ]
-            for name in CONTENDERS
+            for name in next_item.CONTENDERS
+        }
+        errors = {
+            name: pool.submit(measure, sys.executable, "rating_error.py", name, given.ratings, share)
+            for name in (rating_error.CONTENDERS if given.ratings else ())
         }
     rows = [[name, *("{:.4f} ±{:.4f}".format(*cell.result()) for cell in own)] for name, own in cells.items()]
     print(markdown(["NDCG@10", *(log.resolve().parent.name for log in given.logs)], rows))
     if errors:
-        row = [given.ratings.resolve().parent.name, *(f"{own:.4f}" for own in errors.result())]
-        print(f"\n{markdown(['RMSE', 'eddyrec', 'River BiasedMF'], [row])}")
+        rows = [[name, f"{own.result()[0]:.4f}"] for name, own in errors.items()]
+        print(f"\n{markdown(['RMSE', given.ratings.resolve().parent.name], rows)}")
 
 
 if __name__ == "__main__":

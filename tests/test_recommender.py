@@ -296,21 +296,18 @@ def test_single_events_are_refused_at_once_and_seen_by_every_later_call(recommen
     assert recommender.export_user("drip")["events"] == 0
 
 
-def test_a_rating_follows_the_users_ratings_of_items_with_the_same_raters():
+@pytest.mark.parametrize("link", ["raters", "traits"])
+def test_a_rating_follows_the_users_ratings_of_like_items(link):
     """With forty circles of items, no few factors could hold what each user thinks of each."""
     rng, recommender = np.random.default_rng(0), Recommender(models=["rating_factors"])
     visits = [(user, circle, rng.choice([2, 4])) for user in range(400) for circle in rng.permutation(40)[:4]]
-    recommender.learn(
-        [{"user": user, "item": f"{circle}-{n}", "rating": stars} for user, circle, stars in visits for n in range(3)]
-    )
+    log = [{"user": user, "item": f"{circle}-{n}", "rating": stars} for user, circle, stars in visits for n in range(3)]
+    if link == "traits":  # the items to predict have one rating, from a stranger
+        recommender.add_items([{"item": f"{circle}-{n}", "circle": circle} for circle in range(40) for n in range(4)])
+        log += [{"user": f"s{circle}", "item": f"{circle}-3", "rating": 3} for circle in range(40)]
     opinions = {circle: 2 + 2 * (circle % 2) for circle in range(8)}
-    recommender.learn(
-        [
-            {"user": "x", "item": f"{circle}-{n}", "rating": stars}
-            for n in range(2)
-            for circle, stars in opinions.items()
-        ]
-    )
-    assert all(
-        (recommender.predict_rating("x", f"{circle}-2") > 3) == (stars > 3) for circle, stars in opinions.items()
-    )
+    log += [{"user": "x", "item": f"{own}-{n}", "rating": stars} for n in range(2) for own, stars in opinions.items()]
+    recommender.learn(log)
+    wanted = 3 if link == "traits" else 2
+    predicted = [recommender.predict_rating("x", f"{circle}-{wanted}") for circle in opinions]
+    assert np.mean(predicted[1::2]) > np.mean(predicted[::2]) + (0.1 if link == "traits" else 0.5)

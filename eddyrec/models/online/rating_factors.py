@@ -7,6 +7,7 @@ import numpy as np
 from eddyrec.config import ModelConfig
 from eddyrec.models.arrays import RECENT, Ragged, sketches_of
 from eddyrec.models.base import Batch, Feature, Model, Offer, Queries
+from eddyrec.models.items.catalogue import Catalogue
 from eddyrec.models.items.pool import Pool
 from eddyrec.models.jit import kernel, lean_kernel, mix, uniform
 from eddyrec.models.scorers import Predictor
@@ -26,20 +27,25 @@ _FADE = 0.993  # of a rating's say in its user's terms, with each later rating
 _MOODS = ((0.85, 6.0), (0.4, 1.0))  # the decay and the damping of each mean of the user's latest errors
 _SIGNATURE = 64  # hashes
 _LIKENESS_DAMPING = 0.03
-# What a prediction is corrected by: the moods, the errors on like items, the item's rarity, and a constant.
-_FIRST_CORRECTIONS = np.array([0.8, 0.1, 0.4, 0.0, 0.0])
+_KINSHIP_DAMPING = 2.0
+_COMMON_SHARE = 0.01  # of the items, that a trait must have to be a kind
+# What a prediction is corrected by: the moods, the errors on items with like raters and with like
+# traits, the item's rarity, and a constant.
+_FIRST_CORRECTIONS = np.array([0.8, 0.1, 0.4, 0.4, 0.0, 0.0])
 _CLUES = len(_FIRST_CORRECTIONS)
 _CORRECTION_DAMPING = 20.0
 _START = 0.02
 REASONS = ("highly rated", "rated highly by people with your taste")
 
-# `raters` is a MinHash signature: two items agree in it about as often as a rater of either has rated both.
+# `raters` is a MinHash signature: two items agree in it about as often as a rater of either has rated both. `kinds`
+# has a bit for each of its common traits, as of its latest rating.
 ITEM = np.dtype(
     [
         ("vector", "<f4", (_SIZE,)),
         ("covariance", "<f4", (_SIZE, _SIZE)),
         ("ratings", "<i4"),
         ("raters", "<u2", (_SIGNATURE,)),
+        ("kinds", "<u8"),
     ]
 )
 _COUNT, _MEAN, _SQUARES, _LOWEST, _HIGHEST = range(5)
@@ -53,7 +59,7 @@ class RatingFactors(Model, Predictor):
     the ratings' spread, so any scale works.
 
     The correction is a regression over all ratings so far, on what the user's own regression got wrong: lately, and on
-    items that have the same raters as this one.
+    items that have the same raters as this one, or the same traits.
     """
 
     name = "rating_factors"
@@ -65,14 +71,14 @@ class RatingFactors(Model, Predictor):
         self.items = memory.items.column(self.name, np.dtype([("halves", ITEM, (self.halves,))]))
         self.totals = memory.array(f"{self.name}.totals", np.zeros(5))
         self.corrections = memory.array(f"{self.name}.corrections", np.zeros((_CLUES, _CLUES + 1)))
-        self.pool = Pool(memory, self.name)
+        self.pool, self._catalogue = Pool(memory, self.name), Catalogue(memory)
 
     def learn(self, batch: Batch) -> None:
         steps = batch.steps.take(batch.at)
         rated = ~np.isnan(steps["rating"])
         if rated.any():
             self.pool.add(steps["item"][rated])
-            events = batch.first[rated], batch.at[rated], batch.user_keys[rated]
+            events = batch.first[rated], batch.at[rated], batch.user_keys[rated], self._kinds(steps["item"][rated])
             users, owners = np.unique(batch.owners[rated], return_inverse=True)
             sketches = self._item_sketches(), self._user_sketches(batch.counters.take(users))[owners]
             _learn(self._rows, self.totals, self.corrections, *sketches, batch.steps, *events, self.config.seed)
@@ -102,6 +108,10 @@ class RatingFactors(Model, Predictor):
 
     def explain(self, evidence: int) -> str:
         return REASONS[evidence]
+
+    def _kinds(self, items: np.ndarray) -> np.ndarray:
+        least = max(_COMMON_SHARE * self.memory.items.size, 2.0)
+        return _kinds(*self._catalogue.traits_of(items), self._catalogue.holders.values, least)
 
     def _fold_in(self, queries: Queries) -> np.ndarray:
         return _fold_in_all(self._rows, self.totals, *self._ratings(queries))
@@ -145,6 +155,23 @@ def _halves(splits: np.ndarray, contexts: np.ndarray, items: np.ndarray, starts:
         for place in range(starts[query], starts[query + 1]):
             rows[place] = _half(splits, items[place], contexts[query])
     return rows
+
+
+@kernel
+def _kinds(traits: np.ndarray, starts: np.ndarray, holders: np.ndarray, least: float) -> np.ndarray:
+    kinds = np.zeros(len(starts) - 1, np.uint64)
+    for n in range(len(kinds)):
+        for trait in traits[starts[n] : starts[n + 1]]:
+            kinds[n] |= np.uint64(holders[trait] >= least) << np.uint64(mix(0, trait) & 63)
+    return kinds
+
+
+@kernel
+def _bits(word: np.uint64) -> int:
+    count = 0
+    while word:
+        word, count = word & (word - np.uint64(1)), count + 1
+    return count
 
 
 @lean_kernel
@@ -215,7 +242,8 @@ def _find_clues(
     """What the estimate for `row` is corrected by, in standard deviations of the ratings."""
     known, unit = items[row]["ratings"] * (row >= 0), 1 / np.sqrt(_variance(totals))
     (slow_decay, slow_total), (fast_decay, fast_total) = _MOODS
-    slow = fast = like = 0.0
+    slow = fast = like = kin = 0.0
+    kinds, kin_total = items[row]["kinds"], _KINSHIP_DAMPING
     slow_weight, fast_weight, like_total = 1.0, 1.0, _LIKENESS_DAMPING
     for n in range(len(rows)):
         error = (ratings[n] - _estimate(items, totals, user, rows[n])) * unit
@@ -236,9 +264,13 @@ def _find_clues(
                 same = np.uint16(same + (own[k] == other[k]))
             likeness = (same / _SIGNATURE) ** 4
             like, like_total = like + likeness * error, like_total + likeness
-    clues[0], clues[1], clues[2] = slow / slow_total, fast / fast_total, like / like_total
-    clues[4] = row >= 0 or len(rows) > 0  # with nothing to go by, the mean stands
-    clues[3] = clues[4] / np.sqrt(known + 2)
+        shared = _bits(kinds & items[rows[n]]["kinds"]) * (row >= 0)
+        if shared:
+            kinship = shared**2 / (_bits(kinds) * _bits(items[rows[n]]["kinds"]))
+            kin, kin_total = kin + kinship * error, kin_total + kinship
+    clues[0], clues[1], clues[2], clues[3] = slow / slow_total, fast / fast_total, like / like_total, kin / kin_total
+    clues[5] = row >= 0 or len(rows) > 0  # with nothing to go by, the mean stands
+    clues[4] = clues[5] / np.sqrt(known + 2)
 
 
 @kernel
@@ -331,6 +363,7 @@ def _learn(
     first: np.ndarray,
     at: np.ndarray,
     user_keys: np.ndarray,
+    kinds: np.ndarray,
     seed: int,
 ) -> None:
     rows, ratings = np.empty(RECENT, np.int32), np.empty(RECENT, np.float32)
@@ -338,6 +371,7 @@ def _learn(
     for event in range(len(at)):
         context, rating = steps[at[event]]["sketch"], steps[at[event]]["rating"]
         row = _half(splits, steps[at[event]]["item"], context)
+        items[row]["kinds"] = kinds[event]
         totals[_LOWEST] = min(totals[_LOWEST], rating) if totals[_COUNT] else rating
         totals[_HIGHEST] = max(totals[_HIGHEST], rating) if totals[_COUNT] else rating
         totals[_COUNT] += 1
