@@ -37,12 +37,12 @@ class Eddyrec:
 
 
 class Counts:
-    """Counts whose half-life is a share of the log's span."""
+    """Counts whose half-life is a share of the span of the part that only teaches."""
 
     def __init__(self, log: pd.DataFrame, folder: Path, half_life: float = np.inf) -> None:
         (self.users, _), (self.items, names) = log["user"].factorize(), log["item"].factorize()
         ts = log["ts"].to_numpy(float)
-        self.heats = (ts - ts[0]) / (half_life * (ts[-1] - ts[0]))  # as powers of 2
+        self.heats = (ts - ts[0]) / (half_life * (ts[int(len(ts) * _TEACHING)] - ts[0]))  # as powers of 2
         self.heat, self.seen = np.full(len(names), -np.inf), defaultdict(list)
 
     def learn(self, low: int, high: int) -> None:
@@ -87,7 +87,7 @@ class Als(Counts):
 CONTENDERS = {
     "eddyrec": Eddyrec,
     "most popular": Counts,
-    "trending, half-life 1% of the log": partial(Counts, half_life=0.01),
+    "trending, half-life 1%": partial(Counts, half_life=0.01),
     "trending, half-life 0.1%": partial(Counts, half_life=0.001),
     "implicit's ALS with fold-in": partial(Als, half_life=0.01),
 }
