@@ -39,6 +39,7 @@ _HEARTBEAT_S = 1
 _REQUEST_TIMEOUT_S = 30
 _FETCH_WAIT_S = 0.25
 _GATHERED_BYTES = 200_000
+_GATHER_STEPS = 4  # on a busy machine steps take longer, and then records are gathered for this many steps' time
 _CHECK_S = 1.0
 _STALL_S = 120
 # aiokafka would try to join for ever.
@@ -61,6 +62,7 @@ class Runner:
         self.failure: asyncio.Future[None] = asyncio.Future()
         self.offsets: dict[Partition, int] = {}
         self.polled_at = time.monotonic()
+        self.step_s = 0.0  # a running mean, by the clock
         self.producer = AIOKafkaProducer(
             **stage.settings.kafka_options(),
             enable_idempotence=True,
@@ -96,7 +98,9 @@ class Runner:
         async with self.lock, self.guarded():
             self.taken.set()
             if all(self.offsets.get(partition) == chunk.start for partition, chunk in step.items()):
+                started = time.monotonic()
                 await self._deliver(self.stage.process(step))
+                self.step_s += 0.1 * (time.monotonic() - started - self.step_s)
                 self.offsets |= {partition: chunk.end for partition, chunk in step.items()}
                 self._progressed()
 
@@ -192,7 +196,8 @@ class _Consumer(driver.Consumer):
 
     def _pace(self, fetcher: Any, fetched: bool) -> None:
         """While records come thick and fast, have the broker gather them: waking for each would take all the time."""
-        now, gather_s = time.monotonic(), self.runner.stage.gather_s
+        now, least_s = time.monotonic(), self.runner.stage.gather_s
+        gather_s = min(max(_GATHER_STEPS * self.runner.step_s, least_s), 4 * least_s)
         if fetched:
             self._fetched_at = (self._fetched_at[1], now)
         busy = now < self._fetched_at[0] + 5 * gather_s
