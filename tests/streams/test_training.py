@@ -86,6 +86,7 @@ def test_a_planted_order_is_learned_across_retraining_swaps_and_faults(new_setti
             assert "interrupted" in command(client, "models", "list").stdout
 
             stored = RedisVersions(redis, keys)
+            eventually(lambda: stored.ledger("sequence").promoted[0].reviewed)  # or the review may find the damage
             digest = stored.ledger("sequence").promoted[0].digest
             redis.hset(keys.trained("files"), digest, redis.hget(keys.trained("files"), digest)[:-1] + b"?")
             newcomer = Serving(stored, settings.model)
